@@ -1,0 +1,11 @@
+"""A conformance suite for the kernels and host logic that serve DeepSeek-V4.
+
+Load it with `pytest -p pytest_dsv4`, and declare your own code with `target`.
+"""
+
+from pytest_dsv4.core.errors import AdapterError
+from pytest_dsv4.core.targets import target
+
+__all__ = ["AdapterError", "target"]
+
+pytest_plugins = ["pytest_dsv4.plugin.hooks"]

@@ -1,0 +1,94 @@
+"""FlashInfer's fused top-k transforms, and `top_k_varlen`."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from pytest_dsv4.adapters.looking import accepts, locate, mentions, version_of
+from pytest_dsv4.core.targets import target
+
+_ragged = locate("top_k_ragged_transform", "flashinfer.topk")
+_paged = locate("top_k_page_table_transform", "flashinfer.topk")
+_flashinfer_target = functools.partial(
+    target, "topk", version=version_of("flashinfer", "flashinfer-python"), devices="cuda"
+)
+
+# `tie_break` promises the set and `deterministic` the order.
+_STRICT = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
+_RAGGED_FEATURES = ("row_starts",) if accepts(_ragged, "row_starts") else ()
+_HAS_PAGE_SIZE = accepts(_paged, "page_size", "page_table_row_starts")
+
+
+class _Ragged:
+    options: tuple[tuple[str, object], ...] = ()
+
+    def __call__(
+        self,
+        scores: torch.Tensor,
+        lengths: torch.Tensor,
+        out: torch.Tensor,
+        k: int,
+        row_starts: torch.Tensor | None,
+    ) -> None:
+        options = dict(self.options, **({} if row_starts is None else {"row_starts": row_starts}))
+        out.copy_(_ragged(scores, torch.zeros_like(lengths), lengths, k, **options))
+
+
+@_flashinfer_target(
+    name="flashinfer/ragged",
+    path="top_k_ragged_transform",
+    contiguous=True,
+    features=_RAGGED_FEATURES,
+)
+class Ragged(_Ragged):
+    pass
+
+
+@_flashinfer_target(
+    name="flashinfer/ragged-deterministic",
+    path="top_k_ragged_transform with deterministic, tie_break=SMALL and dsa_graph_safe",
+    contiguous=True,
+    features=_RAGGED_FEATURES,
+    ties="lowest",
+    repeatable=True,
+    unavailable=None if accepts(_ragged, *_STRICT) else "this FlashInfer has no tie_break",
+)
+class RaggedDeterministic(_Ragged):
+    options = tuple(_STRICT.items())
+
+
+@_flashinfer_target(
+    name="flashinfer/page-table",
+    path="top_k_page_table_transform",
+    requires="page_table",
+    features=("row_starts",) if _HAS_PAGE_SIZE else (),
+    page_sizes=None if _HAS_PAGE_SIZE else 1,
+    contiguous=not _HAS_PAGE_SIZE,  # rows with padding came with page sizes
+)
+def page_table_transform(
+    scores: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    k: int,
+    row_starts: torch.Tensor | None,
+    page_table: torch.Tensor,
+    page_size: int,
+) -> None:
+    options: dict[str, object] = {"page_size": page_size} if _HAS_PAGE_SIZE else {}
+    if row_starts is not None:
+        options.update(row_starts=row_starts, page_table_row_starts=torch.zeros_like(row_starts))
+    out.copy_(_paged(scores, page_table, lengths, k, **options))
+
+
+@_flashinfer_target(
+    name="flashinfer/varlen",
+    path="top_k_varlen, with the backend that it chooses",
+    contiguous=True,
+    unavailable=None
+    if mentions("flashinfer", "__init__.py", "top_k_varlen")
+    else "this FlashInfer has no top_k_varlen",
+)
+def varlen(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, k: int) -> None:
+    locate("top_k_varlen", "flashinfer")(scores, lengths, k, out_indices=out)

@@ -1,0 +1,55 @@
+"""Finds an engine's code by looking for it, and says so plainly when it is not there."""
+
+from __future__ import annotations
+
+import importlib
+import importlib.metadata
+import importlib.util
+import inspect
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from pytest_dsv4.core.errors import AdapterError
+
+
+def folder_of(engine: str) -> Path:
+    """Where the engine's package is, without importing it."""
+    spec = importlib.util.find_spec(engine)
+    if spec is None or spec.origin is None:
+        raise AdapterError(f"{engine} is not installed")
+    return Path(spec.origin).parent
+
+
+def version_of(engine: str, distribution: str | None = None) -> str:
+    """For reports only. No adapter decides anything by it."""
+    try:
+        return f"{engine} {importlib.metadata.version(distribution or engine)}"
+    except importlib.metadata.PackageNotFoundError:
+        return f"{engine} of unknown version"
+
+
+def mentions(engine: str, file: str, text: str) -> bool:
+    """Whether one of the engine's files holds `text`: a way to tell absent from moved."""
+    path = folder_of(engine) / file
+    return path.is_file() and text in path.read_text(encoding="utf-8")
+
+
+def locate(name: str, *modules: str) -> Any:
+    """`name` from the first of `modules` that has it."""
+    for module in modules:
+        try:
+            found = getattr(importlib.import_module(module), name, None)
+        except Exception as problem:
+            missing = problem.name if isinstance(problem, ModuleNotFoundError) else None
+            if missing and "." in missing and f"{module}.".startswith(f"{missing}."):
+                continue
+            text = f"{module} failed to import: {type(problem).__name__}: {problem}"
+            raise AdapterError(text) from problem
+        if found is not None:
+            return found
+    raise AdapterError(f"{name} has moved: it is not in {' or '.join(modules)}")
+
+
+def accepts(function: Callable[..., Any], *parameters: str) -> bool:
+    return set(parameters) <= inspect.signature(function).parameters.keys()

@@ -1,0 +1,120 @@
+"""SGLang's top-k kernels for DeepSeek-V4, and its torch fallbacks."""
+
+from __future__ import annotations
+
+import functools
+import os
+from typing import Any
+
+import torch
+
+from pytest_dsv4.adapters.looking import locate, version_of
+from pytest_dsv4.core.targets import target
+
+_KERNELS = ("sglang.kernels.ops.attention.dsv4.topk", "sglang.jit_kernel.dsv4.topk")
+_sglang_target = functools.partial(target, "topk", version=version_of("sglang"))
+
+
+@functools.cache
+def _kernel(name: str) -> Any:
+    return locate(name, *_KERNELS)
+
+
+@_sglang_target(
+    name="sglang/v1",
+    path="dsv4.topk.topk_transform_paged",
+    devices="cuda",
+    dtypes="float32",
+    k=(512, 1024),
+    requires="page_table",
+)
+def v1(
+    scores: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    page_table: torch.Tensor,
+    page_size: int,
+) -> None:
+    _kernel("topk_transform_paged")(scores, lengths, page_table, out, page_size)
+
+
+# v2 documents that lengths are not negative. Its mode is compiled in, once for each process.
+_v2_target = functools.partial(_sglang_target, devices="cuda", alignment=16, negative_lengths=False)
+_MODE = f"SGLANG_TOPK_V2_MODE={os.environ.get('SGLANG_TOPK_V2_MODE', '(default)')}"
+
+
+@_v2_target(name="sglang/v2", path=f"dsv4.topk.topk_transform_paged_v2, {_MODE}", dtypes="float32")
+class V2:
+    """The plan is made before each replay, into the buffer that the graph reads."""
+
+    def __init__(self) -> None:
+        self._plan: torch.Tensor | None = None
+
+    def plan(self, lengths: torch.Tensor) -> None:
+        plan = _kernel("plan_topk_v2")(lengths)
+        self._plan = plan if self._plan is None else self._plan.copy_(plan)
+
+    def __call__(
+        self,
+        scores: torch.Tensor,
+        lengths: torch.Tensor,
+        out: torch.Tensor,
+        page_table: torch.Tensor | None,
+        page_size: int | None,
+    ) -> None:
+        _kernel("topk_transform_paged_v2")(
+            scores, lengths, page_table, out, page_size or 1, self._plan
+        )
+
+
+@_v2_target(
+    name="sglang/v2-ragged",
+    path=f"dsv4.topk.topk_transform_ragged_v2, {_MODE}",
+    dtypes="float32",
+    clobbers="scores",  # documented: up to three scores before each window
+)
+def v2_ragged(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, row_starts: torch.Tensor | None
+) -> None:
+    offsets = torch.zeros_like(lengths)
+    _kernel("topk_transform_ragged_v2")(
+        scores, lengths, out_offsets=offsets, out_indices=out, row_starts=row_starts
+    )
+
+
+@_sglang_target(
+    name="sglang/torch-paged",
+    path="dsv4.indexer.topk_transform_pytorch_vectorized",
+    requires="page_table",
+)
+class TorchPaged:
+    def __init__(self) -> None:
+        module = "sglang.srt.layers.attention.dsv4.indexer"
+        self._select = locate("topk_transform_pytorch_vectorized", module)
+
+    def __call__(
+        self,
+        scores: torch.Tensor,
+        lengths: torch.Tensor,
+        out: torch.Tensor,
+        page_table: torch.Tensor,
+        page_size: int,
+    ) -> None:
+        self._select(scores, lengths, page_table, out, page_size)
+
+
+@_sglang_target(name="sglang/torch-ragged", path="DSATopKBackend.TORCH.topk_func")
+class TorchRagged:
+    def __init__(self) -> None:
+        module = "sglang.srt.layers.attention.dsa.dsa_topk_backend"
+        self._backend = locate("DSATopKBackend", module).TORCH
+
+    def __call__(
+        self,
+        scores: torch.Tensor,
+        lengths: torch.Tensor,
+        out: torch.Tensor,
+        k: int,
+        row_starts: torch.Tensor | None,
+    ) -> None:
+        out.copy_(self._backend.topk_func(scores, lengths, k, row_starts))

@@ -1,0 +1,1 @@
+"""One folder for each contract: its case, strategies, tensors and oracle."""

@@ -1,0 +1,100 @@
+"""What a top-k target may declare, and which cases that rules out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_dsv4.contracts.topk.case import (
+    ITEM_SIZE,
+    MAX_K,
+    MAX_PAGE_SIZE,
+    MAX_ROWS,
+    MAX_WIDTH,
+    Dtype,
+    TopkCase,
+)
+from pytest_dsv4.core.contracts import Keywords
+from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.targets import Target
+
+_LEAST_MAX_WIDTH = 4096
+
+
+@dataclass(frozen=True)
+class TopkKeywords(Keywords):
+    # Limits.
+    k: tuple[int, ...] = (512, 1024, 2048)
+    dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
+    max_rows: int = MAX_ROWS
+    min_width: int = 1
+    max_width: int = MAX_WIDTH
+    alignment: int = 1
+    contiguous: bool = False
+    page_sizes: tuple[int, ...] | None = None
+    clobbers: tuple[Literal["scores"], ...] = ()
+    negative_lengths: bool = True
+    oversized_lengths: bool = True
+    infinite_scores: bool = True
+    nan_scores: bool = True
+    # Claims.
+    ties: Literal["lowest", "highest"] | None = None
+    repeatable: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.k and all(1 <= k <= MAX_K for k in self.k), f"each k must be 1 to {MAX_K}")
+        require(self.dtypes, "dtypes must not be empty")
+        require(self.max_rows >= 1, "max_rows must be at least 1")
+        require(self.alignment in [2**n for n in range(13)], "alignment must be 1, 2, 4 ... 4096")
+        least = max(_LEAST_MAX_WIDTH, 2 * max(self.k))
+        require(self.max_width >= least, f"max_width must be at least {least}")
+        most = min(self.max_width, MAX_WIDTH) // 2
+        require(1 <= self.min_width <= most, f"min_width must be 1 to {most}")
+        sizes = (1,) if self.page_sizes is None else self.page_sizes
+        require(
+            sizes and all(1 <= size <= MAX_PAGE_SIZE for size in sizes),
+            f"each page size must be 1 to {MAX_PAGE_SIZE}",
+        )
+
+    def granule(self, dtype: Dtype) -> int:
+        """The number of scores that a row stride is a multiple of."""
+        return max(1, self.alignment // ITEM_SIZE[dtype])
+
+
+def limits_of(target: Target) -> TopkKeywords:
+    assert isinstance(target.keywords, TopkKeywords)
+    return target.keywords
+
+
+def page_sizes(target: Target) -> tuple[int, ...]:
+    """A target that is not told the page size can only take one score to a page."""
+    told = "page_size" in target.inputs
+    return limits_of(target).page_sizes or ((64, 1, 16, 256) if told else (1,))
+
+
+def refusal(case: TopkCase, target: Target) -> str | None:
+    limits = limits_of(target)
+    rows = case.distinct_rows()
+    longest = max(row.length for row in rows)
+    bound = min(case.stride, case.max_seq_len)
+    kinds = {row.scores for row in rows} | {case.junk}
+    given = {"row_starts": case.windows, "page_table": bool(case.page_size)}
+    breaches = {
+        f"k {case.k}": case.k not in limits.k,
+        case.dtype: case.dtype not in limits.dtypes,
+        f"{case.rows} rows": case.rows > limits.max_rows,
+        f"width {case.width}": not limits.min_width <= case.width <= limits.max_width,
+        f"stride {case.stride}": case.stride % limits.granule(case.dtype) != 0
+        or (limits.contiguous and case.stride != case.width),
+        f"page size {case.page_size}": case.page_size not in (0, *page_sizes(target)),
+        "a negative length": not limits.negative_lengths and any(r.length < 0 for r in rows),
+        "an oversized length": not limits.oversized_lengths and longest > bound,
+        "a length past max_seq_len": "max_seq_len" not in target.inputs
+        and min(longest, case.stride) > case.max_seq_len,
+        "infinite scores": not limits.infinite_scores and kinds & {"inf", "minus-inf", "plus-inf"},
+        "NaN": not limits.nan_scores and "nan" in kinds,
+        **{name: on and name not in target.features for name, on in given.items()},
+        **{f"a call without {name}": not given[name] for name in limits.requires},
+    }
+    return next((f"does not take {what}" for what, breach in breaches.items() if breach), None)

@@ -1,0 +1,166 @@
+"""Judges one call's result. It only compares scores, so there is no rounding and no tolerance.
+
+Any order is legal, and so is any choice among equal scores unless a tie rule is claimed.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from pytest_dsv4.contracts.topk.tensors import POISON
+from pytest_dsv4.core.errors import Kind, Violation
+from pytest_dsv4.harness.bits import first_true
+
+_NO_SUCH_INDEX = 2**40
+
+
+@dataclass
+class Selection:
+    """One call's inputs and result."""
+
+    scores: torch.Tensor
+    starts: torch.Tensor
+    counts: torch.Tensor
+    """How many scores each row selects from."""
+    out: torch.Tensor
+    page_table: torch.Tensor | None = None
+    page_size: int = 0
+    when: str = ""
+    """Which call of the case this was."""
+
+    def expect_exact(self) -> None:
+        """Each row holds the indices of its k largest scores, then -1."""
+        self._expect_well_formed(excused=torch.zeros_like(self.counts, dtype=torch.bool))
+        self._expect_largest()
+
+    def expect_exact_or_in_range(self) -> None:
+        """As `expect_exact`, but a row with NaN need only hold distinct indices of its own or -1."""
+        has_nan = (self.scores.isnan() & self._window()).any(1)
+        self._expect_well_formed(excused=has_nan)
+        self._expect_largest(excused=has_nan)
+
+    def expect_ties_to(self, rule: str) -> None:
+        """Of the scores equal to the least one taken, those with the lowest or highest indices."""
+        self.expect_exact()
+        tied = self._window() & (self.scores == self._taken_scores().amin(1, keepdim=True))
+        order = torch.arange(self.scores.shape[1], dtype=torch.int32, device=self.out.device)
+        order = order if rule == "lowest" else -order
+        taken = self._taken()
+        worst = torch.where(tied & taken, order, -(2**30)).amax(1)
+        best = torch.where(tied & ~taken, order, 2**30).amin(1)
+
+        def seen(row: int) -> str:
+            took, left = abs(int(worst[row])), abs(int(best[row]))
+            return f"took {self._name(row, took)} and left {self._name(row, left)}"
+
+        self._blame_row(best < worst, seen)
+
+    def expect_same_bits(self, earlier: torch.Tensor, how: str) -> None:
+        def seen(row: int, slot: int) -> str:
+            now, before = self.out[row], earlier[row]
+            what = "order" if now.sort().values.equal(before.sort().values) else "set"
+            return f"the {what} differs: slot {slot} holds {now[slot]}, but {before[slot]} {how}"
+
+        self._blame_slot(self.out != earlier, seen, "unstable")
+
+    @cached_property
+    def _picks(self) -> torch.Tensor:
+        """`out` as positions within each row's window."""
+        out = self.out.long()
+        if self.page_table is None:
+            return out
+        physical, logical = self.page_table.long().sort(dim=1)
+        page = out // self.page_size
+        at = torch.searchsorted(physical, page).clamp(max=physical.shape[1] - 1)
+        position = logical.gather(1, at) * self.page_size + out % self.page_size
+        position = torch.where(physical.gather(1, at) == page, position, _NO_SUCH_INDEX)
+        return torch.where(out < 0, out, position)
+
+    def _expect_well_formed(self, excused: torch.Tensor) -> None:
+        picks, counts = self._picks, self.counts[:, None]
+        filled = picks != -1
+        due = torch.arange(picks.shape[1], device=picks.device) < counts
+        ordered = picks.sort(dim=1).values
+        unwritten = self.out == POISON
+        outside = filled & ((picks < 0) | (picks >= counts))
+        repeated = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != -1)
+        missing = due & ~filled & ~excused[:, None]
+        # Distinct, in range and none missing leaves only -1 for the slots past the count.
+        if not torch.cat((outside, repeated, missing), dim=1).any():
+            return
+        self._blame_slot(
+            unwritten,
+            lambda row, slot: (
+                f"{unwritten[row].sum()} of {picks.shape[1]} slots were never "
+                f"written, from slot {slot}"
+            ),
+        )
+        mapped = "" if self.page_table is None else "the page-table entries of "
+        self._blame_slot(
+            outside,
+            lambda row, slot: (
+                f"index out of range: slot {slot} holds {self.out[row, slot]}, "
+                f"which is not among {mapped}the row's {self.counts[row]} scores"
+            ),
+        )
+        self._blame_slot(repeated, lambda row, at: f"index {ordered[row, at]} was taken twice")
+        self._blame_slot(
+            missing,
+            lambda row, slot: (
+                f"slot {slot} holds -1, but the first {due[row].sum()} slots are "
+                f"due an index; {filled[row].sum()} slots hold one"
+            ),
+        )
+
+    def _expect_largest(self, excused: torch.Tensor | None = None) -> None:
+        taken = self._taken_scores()
+        left = self.scores.masked_fill(self._taken() | ~self._window(), -math.inf)
+        beaten = left.amax(1) > taken.amin(1)
+
+        def seen(row: int) -> str:
+            start, count, k = int(self.starts[row]), int(self.counts[row]), self.out.shape[1]
+            least = self.scores[row, start : start + count].float().topk(k).values[-1]
+            wrong = int((taken[row] < least).sum())
+            took = start + int(self._picks[row, taken[row].argmin()])
+            missed = int(left[row].argmax())
+            # Ties at rank k can hide a miss among picks that are each good enough.
+            wrong = max(wrong, int((left[row] > least).sum()))
+            return (
+                f"{wrong} of {k} picks are wrong; "
+                f"took {self._name(row, took)}, missed {self._name(row, missed)}"
+            )
+
+        self._blame_row(beaten if excused is None else beaten & ~excused, seen)
+
+    def _window(self) -> torch.Tensor:
+        column = torch.arange(self.scores.shape[1], device=self.out.device)
+        return (column >= self.starts[:, None]) & (column < (self.starts + self.counts)[:, None])
+
+    def _taken(self) -> torch.Tensor:
+        rows, width = self.scores.shape
+        column = torch.where(self._picks < 0, width, self._picks + self.starts[:, None])
+        taken = torch.zeros(rows, width + 1, dtype=torch.bool, device=self.out.device)
+        return taken.scatter_(1, column, True)[:, :width]
+
+    def _taken_scores(self) -> torch.Tensor:
+        """+inf in the slots that hold -1."""
+        column = torch.where(self._picks < 0, 0, self._picks + self.starts[:, None])
+        return self.scores.gather(1, column).masked_fill(self._picks < 0, math.inf)
+
+    def _name(self, row: int, column: int) -> str:
+        return f"index {column - int(self.starts[row])} ({self.scores[row, column].item():.9g})"
+
+    def _blame_row(self, bad: torch.Tensor, seen: Callable[[int], str]) -> None:
+        self._blame_slot(bad[:, None], lambda row, _: seen(row))
+
+    def _blame_slot(
+        self, bad: torch.Tensor, seen: Callable[[int, int], str], kind: Kind = "wrong"
+    ) -> None:
+        if bad.any():
+            row, slot = divmod(first_true(bad), bad.shape[1])
+            raise Violation(kind, f"{self.when}row {row}: {seen(row, slot)}")

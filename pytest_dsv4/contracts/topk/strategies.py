@@ -1,0 +1,167 @@
+"""Strategies for whole top-k cases."""
+
+from __future__ import annotations
+
+import dataclasses
+import zlib
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from hypothesis import strategies as st
+
+from pytest_dsv4.contracts.topk import rows
+from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Dtype, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
+from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
+from pytest_dsv4.contracts.topk.rows import Room, RowKind
+from pytest_dsv4.core.clauses import Scope
+
+# Either side of the batch sizes at which kernels change path.
+_GPU_ROWS = (1, 2, 3, 4, 6, 8, 9, 16, 17, 24, 32, 33, 48, 64, 65, 100, 128)
+_GPU_LENGTHS = (4096, 8192, 20000, 32768, 40000, 65536, 131072, 262144, MAX_WIDTH)
+_CPU_ROWS = (1, 2, 3)
+_CPU_LENGTHS = (4096, 8192, 20000)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Cases whose every step holds at least one row of the kind under test.
+
+    A step is up to three distinct rows, dealt out over the batch.
+    """
+
+    kind: RowKind
+    beside: RowKind = rows.benign
+    """The other rows. `kind` itself is mixed in."""
+    steps: tuple[int, ...] = (1,)
+    row_counts: tuple[int, ...] = _GPU_ROWS
+    lengths: tuple[int, ...] = _GPU_LENGTHS
+    """Choices for the greatest length."""
+    cpu_row_counts: tuple[int, ...] = _CPU_ROWS
+    cpu_lengths: tuple[int, ...] = _CPU_LENGTHS
+    min_widths: tuple[int, ...] = (0, 0, 4096, 32768)
+    gaps: tuple[int, ...] = (0, 64, 256)
+    dtype: Dtype | None = None
+    any_junk: bool = False
+    windows: bool = False
+    paged: bool = False
+    any_features: bool = False
+    """Sometimes give row starts or a page table, to a target that takes them."""
+
+    def __call__(self, scope: Scope) -> st.SearchStrategy[TopkCase]:
+        return st.composite(lambda draw: self.draw_case(draw, scope))()
+
+    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
+        on_gpu = scope.device == "cuda"
+        k = draw(st.sampled_from(sorted(limits_of(scope.target).k)))
+        count = draw(st.sampled_from(self.row_counts if on_gpu else self.cpu_row_counts))
+        longest = draw(st.sampled_from(self.lengths if on_gpu else self.cpu_lengths))
+        room = Room(draw, k, min(max(longest, k + k // 2 + 1), most_width(scope)))
+        layout = self.draw_layout(room, scope)
+        count = min(count, most_rows(scope))
+        steps = [self.draw_step(room, count, layout) for _ in range(room.pick(*self.steps))]
+        return lay_out(scope, k, steps, layout)
+
+    def draw_layout(self, room: Room, scope: Scope) -> Layout:
+        limits = limits_of(scope.target)
+        dtypes = sorted(limits.dtypes, reverse=True)
+        junk: list[Junk] = ["large"]
+        if self.any_junk:
+            junk += ["inf"] * limits.infinite_scores + ["nan"] * limits.nan_scores  # type: ignore[list-item]
+
+        def wanted(feature: str) -> bool:
+            return self.any_features and feature in scope.target.features and room.pick(False, True)
+
+        paged = self.paged or wanted("page_table") or "page_table" in limits.requires
+        return Layout(
+            dtype=self.dtype or room.pick(dtypes[0], dtypes[0], *dtypes),
+            min_width=room.pick(*self.min_widths),
+            gap=room.pick(*self.gaps),
+            bound=room.pick("width", "longest", "uncompressed"),
+            junk=room.pick(*junk),
+            windows=self.windows or wanted("row_starts"),
+            page_size=room.pick(*page_sizes(scope.target)) if paged else 0,
+            seed=room.draw(st.integers(0, 255)),
+        )
+
+    def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
+        others = [rows.one_of(self.beside, self.kind)] * room.pick(*range(min(count, 3)))
+        kinds = [rows.windowed(k) if layout.windows else k for k in (self.kind, *others)]
+        return deal(room, [kind(room) for kind in kinds], count)
+
+
+def deal(room: Room, palette: Sequence[Row], count: int) -> list[Row]:
+    """`count` rows from `palette`, with each of them at least once."""
+    if len(palette) == 1:
+        return [palette[0]] * count
+    order = room.pick("cycle", "reverse", "shuffle", "blocks")
+    picks = [row % len(palette) for row in range(count)]
+    if order == "reverse":
+        picks.reverse()
+    elif order == "blocks":
+        picks.sort()
+    elif order == "shuffle":
+        picks = _shuffled(picks, room.pick(*range(8)))
+    return [palette[pick] for pick in picks]
+
+
+def _shuffled(picks: list[int], salt: int) -> list[int]:
+    order = sorted(range(len(picks)), key=lambda i: zlib.crc32(b"%d" % ((i + 1) * (salt + 977))))
+    return [picks[i] for i in order]
+
+
+class Interleaved(Batches):
+    """Long, short, long rows for whichever number of program groups a kernel has.
+
+    Group g takes rows g, g + groups, g + 2 groups. Blocks of `run` rows meet that exactly when
+    `run` is the number of groups, and a shuffle meets it by chance for any number.
+    """
+
+    def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
+        palette = [self.kind(room), self.beside(room)]
+        runs = [run for run in (1, 2, 3, 4, 6, 8, 16, 33) if 2 * run < count]
+        run = room.pick(None, *runs, None, None)
+        if run is not None:
+            return [palette[row // run % 2] for row in range(count)]
+        picks = _shuffled([row % 5 // 3 for row in range(count)], room.pick(*range(16)))
+        return [palette[pick] for pick in picks]
+
+
+@dataclass(frozen=True)
+class Oversized(Batches):
+    """The longest rows claim more than there is: more than the stride, or than `max_seq_len`."""
+
+    past_bound: bool = False
+
+    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
+        case = super().draw_case(draw, scope)
+        excess = draw(st.sampled_from((1, 7, 1000, case.width, 2**31)))
+        if not self.past_bound:
+            return overrun(case, excess)
+        cut = draw(st.sampled_from((1, 100, case.width // 3)))
+        return overrun(case, draw(st.sampled_from((0, excess))), bound=max(1, longest(case) - cut))
+
+
+def longest(case: TopkCase) -> int:
+    return max(row.length for row in case.distinct_rows())
+
+
+def overrun(case: TopkCase, excess: int, bound: int | None = None) -> TopkCase:
+    """`case`, with its longest rows `excess` past the stride. It must have no gap."""
+    length = min(case.stride + excess, 2**31 - 1) if excess else longest(case)
+    victims = {row for row in case.distinct_rows() if row.length == longest(case)}
+    steps = tuple(
+        tuple(dataclasses.replace(row, length=length) if row in victims else row for row in step)
+        for step in case.steps
+    )
+    max_seq_len = bound or max(case.max_seq_len, case.stride)
+    return dataclasses.replace(case, steps=steps, max_seq_len=max_seq_len)
+
+
+class FarApart(Batches):
+    """Rows so far apart that the last one starts 2^31 scores or more into the buffer."""
+
+    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
+        case = super().draw_case(draw, scope)
+        stride = -(-(2**31) // (case.rows - 1))
+        return dataclasses.replace(case, stride=stride + -stride % 4096)

@@ -1,0 +1,1 @@
+"""Controls and variants for the top-k contract."""

@@ -1,0 +1,61 @@
+"""Declares controls and variants: the reference with a step replaced, or with host code around it."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable, Mapping
+from types import ModuleType
+from typing import Any, TypeVar
+
+import torch
+
+from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.core.targets import Fault, declare
+from pytest_dsv4.reference.topk import kernels
+
+C = TypeVar("C", bound=Callable[..., Any])
+
+
+def control(
+    name: str, clause: str, *kinds: Kind, timeout: float | None = None, **keywords: object
+) -> Callable[[C], C]:
+    fault = Fault(f"topk.{clause}", kinds or ("wrong",), timeout)
+    return declare("topk", {"name": f"controls/{name}", **keywords}, fault)
+
+
+def variant(name: str, **keywords: object) -> Callable[[C], C]:
+    return declare("topk", {"name": f"variants/{name}", **keywords})
+
+
+def mutant(steps: Mapping[str, object], persistent: bool = False) -> type:
+    """One of the reference's kernels with `steps` replaced, as a class target."""
+
+    class Mutant:
+        @staticmethod
+        @functools.cache
+        def module() -> ModuleType:
+            return fresh_copy(kernels, steps)
+
+        def __init__(self, device: torch.device) -> None:
+            module = self.module()
+            self._select = module.Persistent(device) if persistent else module.select_per_row
+
+        def __call__(
+            self,
+            scores: torch.Tensor,
+            lengths: torch.Tensor,
+            out: torch.Tensor,
+            max_seq_len: int,
+            row_starts: torch.Tensor | None,
+            page_table: torch.Tensor | None,
+            page_size: int | None,
+        ) -> None:
+            self._select(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
+
+    return Mutant
+
+
+def replacing(step: str, persistent: bool = False) -> Callable[[object], type]:
+    """Turns a replacement for one step into a class target."""
+    return lambda replacement: mutant({step: replacement}, persistent)

@@ -1,0 +1,1 @@
+"""The vocabulary that the pytest process and the worker share. Imports no torch."""

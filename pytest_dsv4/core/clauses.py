@@ -1,0 +1,124 @@
+"""The `clause` decorator, and the conditions under which a clause runs."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import inspect
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal
+
+from pytest_dsv4.core.contracts import Case, Device
+from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.targets import Target
+
+if TYPE_CHECKING:
+    from hypothesis.strategies import SearchStrategy
+
+Level = Literal["required", "hardened", "claimed"]
+LEVELS: dict[Level, str] = {
+    "required": "input that a serving engine produces",
+    "hardened": "input that only a fault upstream produces",
+    "claimed": "runs where the target claims it",
+}
+
+
+@dataclass(frozen=True)
+class Scope:
+    """All that decides which cases a clause generates."""
+
+    target: Target
+    device: Device
+    profile: str
+
+
+Need = Callable[[Scope], "str | None"]
+"""Gives the reason why a clause cannot run, or None if it can."""
+
+
+@dataclass(frozen=True)
+class Clause:
+    id: str
+    level: Level
+    rule: str
+    body: Callable[[Any], None]
+    cases: Callable[[Scope], SearchStrategy[Case]]
+    pinned: Callable[[Scope], Iterable[Case]]
+    needs: Sequence[Need]
+    weight: float
+
+    @property
+    def contract(self) -> str:
+        return self.id.partition(".")[0]
+
+    def obstacle(self, scope: Scope) -> str | None:
+        """Why this clause cannot run in `scope`, or None."""
+        keywords = scope.target.keywords
+        if keywords.unavailable:
+            return keywords.unavailable
+        if scope.device not in keywords.devices:
+            return f"the target runs only on {keywords.devices[0]}"
+        return next(filter(None, (need(scope) for need in self.needs)), None)
+
+
+def clause(
+    id: str,
+    level: Level,
+    *,
+    cases: Callable[[Scope], SearchStrategy[Case]],
+    pinned: Callable[[Scope], Iterable[Case]] = lambda scope: (),
+    needs: Sequence[Need] = (),
+    weight: float = 1,
+) -> Callable[[Callable[[Any], None]], Clause]:
+    """Declare one rule. The docstring's first paragraph states it, and the body checks it.
+
+    The body runs in the worker, once for each case, and raises `Violation`.
+    `weight` scales the profile's number of cases.
+    """
+    if level not in LEVELS:
+        raise BadInput(f"clause {id}: {unknown('level', level, LEVELS)}")
+
+    def decorate(body: Callable[[Any], None]) -> Clause:
+        rule = " ".join((inspect.getdoc(body) or "").split("\n\n")[0].split())
+        return Clause(id, level, rule, body, cases, pinned, needs, weight)
+
+    return decorate
+
+
+@functools.cache
+def clauses_of(contract: str) -> dict[str, Clause]:
+    """A contract's clauses by id, in the order in which they are written."""
+    module = importlib.import_module(f"pytest_dsv4.conformance.{contract}")
+    return {found.id: found for found in vars(module).values() if isinstance(found, Clause)}
+
+
+def feature(name: str) -> Need:
+    """The target supports this optional input."""
+    return lambda scope: None if name in scope.target.features else f"does not take {name}"
+
+
+def takes(name: str) -> Need:
+    """The target names this input."""
+    return lambda scope: None if name in scope.target.inputs else f"does not take {name}"
+
+
+def claims(keyword: str) -> Need:
+    return lambda scope: (
+        None if getattr(scope.target.keywords, keyword) else f"does not claim {keyword}"
+    )
+
+
+def allows(keyword: str) -> Need:
+    """The target has not opted out with `keyword=False`."""
+    return lambda scope: (
+        None if getattr(scope.target.keywords, keyword) else f"declares {keyword}=False"
+    )
+
+
+def gpu(scope: Scope) -> str | None:
+    return None if scope.device == "cuda" else "needs a GPU"
+
+
+def soak(scope: Scope) -> str | None:
+    return None if scope.profile == "soak" else "runs only in the soak profile"

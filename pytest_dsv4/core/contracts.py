@@ -1,0 +1,75 @@
+"""What a contract declares, and how one is found by name."""
+
+from __future__ import annotations
+
+import importlib
+import pkgutil
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.plain import require
+
+if TYPE_CHECKING:
+    from pytest_dsv4.core.targets import Target
+
+Device = Literal["cpu", "cuda"]
+
+_PACKAGE = "pytest_dsv4.contracts"
+
+
+class Case(Protocol):
+    """One input: a small frozen dataclass, which the worker expands to tensors."""
+
+    def describe(self) -> str: ...
+
+
+@dataclass(frozen=True)
+class Keywords:
+    """The keywords of `target` that every contract takes. A contract adds its own."""
+
+    name: str | None = None
+    devices: tuple[Device, ...] = ("cpu", "cuda")
+    capturable: bool = True
+    features: tuple[str, ...] | None = None
+    requires: tuple[str, ...] = ()
+    unavailable: str | None = None
+    version: str | None = None
+    path: str | None = None
+
+    def __post_init__(self) -> None:
+        require(self.devices, "devices must not be empty")
+        require(
+            self.name is None or (self.name and self.name.isprintable() and "::" not in self.name),
+            "name must be one line of text, with no '::'",
+        )
+
+
+@dataclass(frozen=True)
+class Contract:
+    name: str
+    inputs: tuple[str, ...]
+    """What a target may name."""
+    fixed_inputs: tuple[str, ...]
+    """The inputs that a class target's `__init__` may name."""
+    features: tuple[str, ...]
+    """The optional inputs. Naming one turns its clauses on."""
+    keywords: type[Keywords]
+    case: type[Case]
+    trial: str
+    """`module:class` of what a clause's body receives. Only the worker imports it."""
+    refusal: Callable[[Any, Target], str | None]
+    """Why a case is outside a target's limits, or None."""
+
+
+def contract_names() -> list[str]:
+    folders = importlib.import_module(_PACKAGE).__path__
+    return sorted(module.name for module in pkgutil.iter_modules(folders))
+
+
+def find_contract(name: object) -> Contract:
+    if name not in contract_names():
+        raise BadInput(unknown("contract", name, contract_names()))
+    namespace: Mapping[str, Contract] = vars(importlib.import_module(f"{_PACKAGE}.{name}"))
+    return namespace["CONTRACT"]

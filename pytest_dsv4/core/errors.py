@@ -1,0 +1,41 @@
+"""The ways in which a check ends early, and the wording of a wrong name."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable
+from typing import Literal
+
+Kind = Literal["wrong", "unstable", "stray-write", "hang", "crash", "exception"]
+
+
+class BadInput(Exception):
+    """An option, a declaration or a file is wrong. The message is all that the user sees."""
+
+
+class NoSuchModule(BadInput):
+    """What was given as a module of targets does not exist."""
+
+
+class AdapterError(Exception):
+    """The glue cannot reach the code under test, so there is no verdict on that code."""
+
+
+class NotRun(Exception):
+    """The check cannot be made here. The message says why."""
+
+
+class Violation(Exception):
+    """The target broke its contract. The message says what was seen."""
+
+    def __init__(self, kind: Kind, seen: str) -> None:
+        super().__init__(seen)
+        self.kind: Kind = kind
+
+
+def unknown(what: str, given: object, valid: Iterable[object]) -> str:
+    """The message for a name that is not one of `valid`."""
+    names = [str(name) for name in valid]
+    close = difflib.get_close_matches(str(given), names, n=1)
+    hint = f" (did you mean {close[0]!r}?)" if close else ""
+    return f"unknown {what} {given!r}{hint}; valid: {', '.join(names)}"

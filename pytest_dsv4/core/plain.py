@@ -1,0 +1,67 @@
+"""Build frozen dataclasses from loose data, checking every value against its annotation."""
+
+from __future__ import annotations
+
+import dataclasses
+import reprlib
+import types
+import typing
+from collections.abc import Mapping
+from typing import Any, Literal, TypeVar
+
+from pytest_dsv4.core.errors import BadInput, unknown
+
+T = TypeVar("T")
+
+_NOUNS = {bool: "True or False", int: "a whole number", str: "a string"}
+
+
+def build(cls: type[T], data: object, what: str = "field") -> T:
+    """`cls(**data)`, or `BadInput` naming the first `what` that is unknown, missing or wrong."""
+    if not isinstance(data, Mapping):
+        raise BadInput(f"expected named {what}s, got {reprlib.repr(data)}")
+    fields = {field.name: field for field in dataclasses.fields(typing.cast(Any, cls))}
+    for name in data:
+        if name not in fields:
+            raise BadInput(unknown(what, name, sorted(fields)))
+    for name, field in fields.items():
+        if name not in data and field.default is dataclasses.MISSING:
+            raise BadInput(f"{what} {name!r} is missing")
+    hints = _hints(cls)
+    return cls(**{name: _convert(hints[name], value, name) for name, value in data.items()})
+
+
+_HINTS: dict[type, dict[str, Any]] = {}
+
+
+def _hints(cls: type) -> dict[str, Any]:
+    if cls not in _HINTS:
+        _HINTS[cls] = typing.get_type_hints(cls)
+    return _HINTS[cls]
+
+
+def _convert(hint: Any, value: object, name: str) -> object:
+    origin, args = typing.get_origin(hint), typing.get_args(hint)
+    if origin in (types.UnionType, typing.Union):  # always `X | None`
+        return None if value is None else _convert(args[0], value, name)
+    if origin is tuple:
+        many = isinstance(value, tuple | list | set | frozenset | range)
+        items = typing.cast(Any, value) if many else [value]  # `k=512` means `k=(512,)`
+        converted = [_convert(args[0], item, name) for item in items]
+        unordered = isinstance(value, set | frozenset)
+        return tuple(sorted(converted, key=str) if unordered else converted)
+    if origin is Literal:
+        text = str(value).removeprefix("torch.")  # `torch.float32` means "float32"
+        if text not in args:
+            raise BadInput(unknown(f"value of {name}", text[:80], args))
+        return text
+    if isinstance(hint, type) and dataclasses.is_dataclass(hint):
+        return build(hint, value)
+    if type(value) is not hint:
+        raise BadInput(f"{name} must be {_NOUNS[hint]}, got {reprlib.repr(value)}")
+    return value
+
+
+def require(condition: object, message: str) -> None:
+    if not condition:
+        raise BadInput(message)

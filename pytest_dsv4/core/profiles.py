@@ -1,0 +1,25 @@
+"""How much searching a run pays for."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_dsv4.core.contracts import Device
+
+
+@dataclass(frozen=True)
+class Profile:
+    name: str
+    cases: dict[Device, int]
+    """Generated cases for each clause and target, before the clause's weight."""
+    shrink_seconds: float
+
+
+PROFILES = {
+    profile.name: profile
+    for profile in (
+        Profile("smoke", {"cpu": 3, "cuda": 25}, shrink_seconds=10),
+        Profile("ci", {"cpu": 16, "cuda": 200}, shrink_seconds=30),
+        Profile("soak", {"cpu": 160, "cuda": 2500}, shrink_seconds=120),
+    )
+}

@@ -1,0 +1,145 @@
+"""The `target` decorator, and the plain description of a target that crosses processes."""
+
+from __future__ import annotations
+
+import dataclasses
+import difflib
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+
+from pytest_dsv4.core.contracts import Contract, Keywords, find_contract
+from pytest_dsv4.core.errors import BadInput, Kind, unknown
+from pytest_dsv4.core.plain import build
+
+C = TypeVar("C", bound=Callable[..., Any])
+
+_ATTRIBUTE = "_dsv4_target"
+
+
+@dataclass(frozen=True)
+class Fault:
+    """What makes a target a negative control."""
+
+    clause: str
+    """The clause that must catch it."""
+    kinds: tuple[Kind, ...] = ("wrong",)
+    timeout: float | None = None
+    """A control that hangs ends by itself, so it needs a deadline shorter than that."""
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    contract: str
+    inputs: frozenset[str]
+    features: frozenset[str]
+    keywords: Keywords
+    code: str
+    """The module and name of the function or class."""
+    fault: Fault | None = None
+    source: str = ""
+    """The module or file in which it was found, under the name `attribute`."""
+    attribute: str = ""
+
+    def declared(self) -> dict[str, object]:
+        """The keywords that differ from their defaults."""
+        values = {f: getattr(self.keywords, f.name) for f in dataclasses.fields(self.keywords)}
+        return {field.name: value for field, value in values.items() if value != field.default}
+
+
+def target(contract: str, /, **keywords: object) -> Callable[[C], C]:
+    """Declare a function or a class as an implementation of `contract`.
+
+    It takes its inputs by name. The keywords are its limits and its claims, all optional.
+    The function or class is returned as it was.
+    """
+    return declare(contract, keywords)
+
+
+def declare(
+    contract: str, keywords: dict[str, object], fault: Fault | None = None
+) -> Callable[[C], C]:
+    if callable(contract):
+        raise BadInput('`target` takes a contract first, as in @dsv4.target("topk")')
+
+    def decorate(code: C) -> C:
+        label = getattr(code, "__name__", type(code).__name__)
+        try:
+            described = _describe(code, label, find_contract(contract), keywords)
+        except BadInput as problem:
+            raise BadInput(f"target {label}: {problem}") from None
+        setattr(code, _ATTRIBUTE, dataclasses.replace(described, fault=fault))
+        return code
+
+    return decorate
+
+
+def declaration(code: object) -> Target | None:
+    """The target that `code` was declared as. A subclass does not inherit it."""
+    try:
+        found = vars(code).get(_ATTRIBUTE)
+    except TypeError:
+        return None
+    return found if isinstance(found, Target) else None
+
+
+def named_inputs(function: Callable[..., Any], valid: Sequence[str], bound: bool) -> list[str]:
+    """The inputs that `function` asks for. `bound` skips `self`."""
+    names = []
+    for parameter in list(inspect.signature(function).parameters.values())[bound:]:
+        name = parameter.name
+        if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
+            raise BadInput(
+                f"inputs are passed by name, so {name!r} cannot be variadic or positional-only; "
+                f"valid: {', '.join(valid)}"
+            )
+        if name in valid:
+            names.append(name)
+        # `row_start=None` would quietly turn clauses off; `block=128` is the author's own.
+        elif parameter.default is parameter.empty or difflib.get_close_matches(name, valid, 1, 0.8):
+            raise BadInput(unknown("input", name, valid))
+    return names
+
+
+def inputs_by_method(code: Callable[..., Any], contract: Contract) -> dict[str, list[str]]:
+    if not inspect.isclass(code):
+        return {"__call__": named_inputs(code, contract.inputs, bound=False)}
+    named = {}
+    for method in ("__init__", "plan", "__call__"):
+        if any(method in vars(base) for base in code.__mro__[:-1]):
+            valid = contract.fixed_inputs if method == "__init__" else contract.inputs
+            try:
+                bound = inspect.isfunction(inspect.getattr_static(code, method))
+                named[method] = named_inputs(getattr(code, method), valid, bound)
+            except BadInput as problem:
+                raise BadInput(f"{method}: {problem}") from None
+    if "__call__" not in named:
+        raise BadInput("a class target needs a __call__ method")
+    return named
+
+
+def _describe(
+    code: Callable[..., Any], label: str, contract: Contract, given: dict[str, object]
+) -> Target:
+    if inspect.iscoroutinefunction(code) or inspect.isgeneratorfunction(code):
+        raise BadInput("a target must be a plain function or a class")
+    keywords = build(contract.keywords, given, "keyword")
+    inputs = frozenset(
+        name for names in inputs_by_method(code, contract).values() for name in names
+    )
+    for feature in (*(keywords.features or ()), *keywords.requires):
+        if feature not in contract.features:
+            raise BadInput(unknown("feature", feature, contract.features))
+        if feature not in inputs:
+            raise BadInput(f"it declares the feature {feature!r} but does not take that input")
+    features = inputs & set(contract.features) if keywords.features is None else keywords.features
+    return Target(
+        name=keywords.name or label,
+        contract=contract.name,
+        inputs=inputs,
+        features=frozenset((*features, *keywords.requires)),
+        keywords=keywords,
+        code=f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', label)}",
+    )

@@ -1,0 +1,25 @@
+"""What one case came to."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+from pytest_dsv4.core.errors import Kind
+
+Outcome = Literal["pass", "violation", "not-run", "error"]
+
+
+@dataclass(frozen=True)
+class Verdict:
+    outcome: Outcome
+    kind: Kind | None = None
+    detail: str = ""
+    """What was seen, or why nothing was."""
+    output: str = ""
+    """The end of what the worker printed meanwhile."""
+    seconds: float = 0
+    """Time inside the target, less loading and compiling."""
+    simulated: tuple[str, ...] = ()
+    spoils_worker: bool = False
+    """The worker's CUDA state can no longer be trusted."""

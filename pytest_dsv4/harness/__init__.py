@@ -1,0 +1,1 @@
+"""Runs cases against targets, whatever they do. Knows no contract."""

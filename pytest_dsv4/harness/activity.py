@@ -1,0 +1,89 @@
+"""Tells the pytest process what the worker is doing, so that a compile is not taken for a hang."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from types import FrameType
+
+_SAMPLE_SECONDS = 0.1
+
+# (part of a file's path, function or None for any) whose presence on the stack means a compile.
+_COMPILERS = (
+    ("/triton/compiler/compiler.py", "compile"),
+    ("/triton/runtime/build.py", None),
+    ("/triton/runtime/autotuner.py", "_bench"),
+    ("/torch/utils/cpp_extension.py", None),
+    ("/torch/_dynamo/convert_frame.py", "_compile"),
+    ("/torch/_inductor/compile_fx.py", None),
+    ("/tvm_ffi/cpp/", None),
+    ("/flashinfer/jit/", None),
+    ("/sglang/kernels/jit/utils/compile/", None),
+    ("/cutlass/base_dsl/compiler.py", None),
+    ("/tilelang/engine/", None),
+    ("/cupy/cuda/compiler.py", None),
+    ("/numba/core/compiler.py", None),
+    ("/subprocess.py", None),  # nvcc, ninja, cmake
+    ("/filelock/", None),  # another process is compiling the same thing
+)
+
+
+@dataclass(frozen=True)
+class Activity:
+    in_target: bool = False
+    waiting: str | None = None
+    """Either "compiling", "loading" or None."""
+
+
+class Reporter:
+    """Sends each change of activity. A thread samples the stack for compiles and imports."""
+
+    def __init__(self, send: Callable[[Activity], None]) -> None:
+        self._send = send
+        self._now = Activity()
+        self.lock = threading.Lock()
+        """Held while sending, so that others can share the channel."""
+
+    def watch_this_thread(self) -> None:
+        threading.Thread(target=self._sample, args=(threading.get_ident(),), daemon=True).start()
+
+    @contextlib.contextmanager
+    def in_target(self) -> Iterator[None]:
+        outer = self._now.in_target
+        self._enter(True)
+        try:
+            yield
+        finally:
+            self._enter(outer)
+
+    def _enter(self, in_target: bool) -> None:
+        with self.lock:
+            self._change(Activity(in_target))
+
+    def _sample(self, thread: int) -> None:
+        while True:
+            time.sleep(_SAMPLE_SECONDS)
+            with self.lock:
+                waiting = waiting_for(sys._current_frames().get(thread))
+                self._change(Activity(self._now.in_target, waiting))
+
+    def _change(self, activity: Activity) -> None:
+        if activity != self._now:
+            self._now = activity
+            self._send(activity)
+
+
+def waiting_for(frame: FrameType | None) -> str | None:
+    waiting = None
+    while frame is not None:
+        file, function = frame.f_code.co_filename, frame.f_code.co_name
+        if function in ("_find_and_load", "exec_module", "load_library"):
+            waiting = "loading"
+        elif not waiting and any(p in file and f in (None, function) for p, f in _COMPILERS):
+            return "compiling"
+        frame = frame.f_back
+    return waiting

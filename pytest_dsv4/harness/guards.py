@@ -1,0 +1,74 @@
+"""Buffers with margins, which show every write that a target was not allowed."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.bits import as_integers, first_true
+
+MARGIN = 4096
+"""Elements on either side. As a multiple of 512 bytes it keeps the allocator's alignment."""
+
+
+class Guarded:
+    """A tensor for the target, and a private twin that holds what it should contain.
+
+    Write values into `staged`, `publish` them, call the target on `tensor`, then `check`.
+    The margins, and any gap between rows, keep `fill`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+        fill: float,
+        row_stride: int | None = None,
+        writable: bool = False,
+    ) -> None:
+        self.name = name
+        self._fill = fill
+        self._writable = writable
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides[0] = row_stride or strides[0]
+        self._layout = (shape, strides, MARGIN)
+        self._size = shape[0] * strides[0]
+        self._twin = torch.full((self._size + 2 * MARGIN,), fill, dtype=dtype, device=device)
+        self._memory = self._twin.clone()
+        self.staged = self._twin.as_strided(*self._layout)
+        self.tensor = self._memory.as_strided(*self._layout)
+
+    def publish(self) -> None:
+        self._memory.copy_(self._twin)
+
+    def spoil(self) -> None:
+        """Give the target only `fill` to read, until the next `publish`."""
+        self._memory.fill_(self._fill)
+
+    def check(self) -> None:
+        now, before = as_integers(self._memory), as_integers(self._twin)
+        changed = now != before
+        if self._writable:
+            changed.as_strided(*self._layout).fill_(False)
+        if changed.any():
+            at = first_true(changed)
+            raise Violation(
+                "stray-write",
+                f"wrote {self._memory[at].item()!r} to {self._place(at - MARGIN)}, "
+                f"which held {self._twin[at].item()!r}",
+            )
+
+    def _place(self, offset: int) -> str:
+        shape, strides, _ = self._layout
+        if offset < 0:
+            return f"element {-offset} before the start of {self.name}"
+        if offset >= self._size:
+            return f"element {offset - self._size + 1} past the end of {self.name}"
+        row, column = divmod(offset, strides[0])
+        if column >= math.prod(shape[1:]):
+            return f"the gap after row {row} of {self.name}"
+        return f"{self.name}[{row}, {column}]" if len(shape) > 1 else f"{self.name}[{row}]"

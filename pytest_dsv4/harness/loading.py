@@ -1,0 +1,82 @@
+"""Imports the modules and files that declare targets. Runs only in the worker."""
+
+from __future__ import annotations
+
+import dataclasses
+import hashlib
+import importlib
+import importlib.util
+import pkgutil
+import sys
+import traceback
+from collections.abc import Callable
+from pathlib import Path
+from types import ModuleType
+from typing import Any
+
+from pytest_dsv4.core.errors import AdapterError, BadInput, NoSuchModule
+from pytest_dsv4.core.targets import Target, declaration
+
+
+def discover(source: str) -> list[Target]:
+    """The targets in a module, in a `.py` file, or in all of one of our own packages."""
+    module = _load(source)
+    modules = {source: module}
+    if source.startswith("pytest_dsv4.") and hasattr(module, "__path__"):
+        for found in pkgutil.walk_packages(module.__path__, f"{source}."):
+            modules[found.name] = _load(found.name)
+    targets: dict[int, Target] = {}
+    for origin, declaring in modules.items():
+        for attribute, code in list(vars(declaring).items()):
+            if (target := declaration(code)) and id(code) not in targets:
+                targets[id(code)] = dataclasses.replace(target, source=origin, attribute=attribute)
+    return list(targets.values())
+
+
+def code_of(target: Target) -> Callable[..., Any]:
+    code: Callable[..., Any] = getattr(_load(target.source), target.attribute)
+    return code
+
+
+def _load(source: str) -> ModuleType:
+    try:
+        if source.endswith(".py"):
+            return _load_file(Path(source))
+        return importlib.import_module(source)
+    except (BadInput, AdapterError) as problem:
+        raise BadInput(f"{source}: {problem}") from None
+    except (Exception, SystemExit) as problem:
+        if isinstance(problem, ModuleNotFoundError) and f"{source}.".startswith(f"{problem.name}."):
+            raise NoSuchModule(source) from None
+        raise BadInput(f"{source} failed to import: {one_line(problem)}") from None
+
+
+def _load_file(path: Path) -> ModuleType:
+    root = path.parent
+    while (root / "__init__.py").exists() and root.name.isidentifier():
+        root = root.parent
+    if str(root) not in sys.path:
+        sys.path.insert(0, str(root))  # as `python file.py` would, so that its neighbours import
+    # Inside its package, so that relative imports work, but under a name that hides no module.
+    unique = f"_dsv4_{hashlib.sha256(bytes(path)).hexdigest()[:12]}"
+    name = ".".join((*path.parent.relative_to(root).parts, unique))
+    if name not in sys.modules:
+        spec = importlib.util.spec_from_file_location(name, path, submodule_search_locations=None)
+        assert spec is not None
+        assert spec.loader is not None
+        sys.modules[name] = module = importlib.util.module_from_spec(spec)
+        try:
+            spec.loader.exec_module(module)
+        except BaseException:
+            del sys.modules[name]
+            raise
+    return sys.modules[name]
+
+
+def one_line(problem: BaseException) -> str:
+    """An exception's type and text, and the place that raised it."""
+    text = f"{type(problem).__name__}: {str(problem).strip()[:1500]}"
+    frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename[:1] != "<"]
+    if not frames or isinstance(problem, SyntaxError):
+        return text
+    return f"{text} (at {frames[-1].filename}:{frames[-1].lineno})"

@@ -1,0 +1,139 @@
+"""What the worker does: describe its device, list targets, and judge cases."""
+
+from __future__ import annotations
+
+import dataclasses
+import faulthandler
+import functools
+import importlib.metadata
+import os
+import pkgutil
+import platform
+import resource
+import sys
+import traceback
+from collections.abc import Callable
+from multiprocessing.connection import Connection
+from types import ModuleType
+
+import torch
+
+from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.core.contracts import Case, Device, find_contract
+from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation
+from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.verdicts import Verdict
+from pytest_dsv4.harness import loading
+from pytest_dsv4.harness.activity import Reporter
+from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
+from pytest_dsv4.harness.subject import Subject
+
+
+class Service:
+    def __init__(
+        self,
+        device: Device | None,
+        reporter: Reporter,
+        on_failure: Callable[[Exception], None] = lambda problem: None,
+    ) -> None:
+        """`device` is None in the worker that is asked whether there is a GPU."""
+        self._on_failure = on_failure
+        self._device = device
+        self._reporter = reporter
+        self._subject = functools.cache(self._load)
+        if device == "cpu":
+            os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+            torch.set_num_threads(1)  # the tensors are small, and xdist wants the cores
+        elif device == "cuda":
+            os.environ.pop("TRITON_INTERPRET", None)
+
+    def hardware(self) -> Hardware:
+        versions = {"python": platform.python_version(), "torch": str(torch.__version__)}
+        for name in ("triton", "hypothesis", "pytest", "pytest-dsv4"):
+            try:
+                versions[name] = importlib.metadata.version(name)
+            except importlib.metadata.PackageNotFoundError:
+                versions[name] = "not installed"
+        if self._device == "cpu" or not torch.cuda.is_available():
+            return Hardware("cpu", f"{platform.machine()} CPU", versions)
+        versions["cuda"] = str(torch.version.cuda)
+        return Hardware("cuda", torch.cuda.get_device_name(), versions)
+
+    def discover(self, source: str) -> list[Target]:
+        self._prepare()
+        return loading.discover(source)
+
+    def judge(self, target: Target, clause: str, case: Case) -> Verdict:
+        try:
+            subject = self._subject(target)
+        except BadInput as problem:
+            return Verdict("error", detail=str(problem))
+        subject.simulated.clear()
+        launches = self._interpreted_launches()
+        try:
+            _run(subject, clause, case)
+            verdict = Verdict("pass")
+        except Exception as problem:
+            self._on_failure(problem)
+            verdict = _verdict_for(problem)
+        simulated = set(subject.simulated)
+        if self._interpreted_launches() > launches:
+            simulated.add("Triton kernels ran in the interpreter")
+        spoils = verdict.spoils_worker or subject.spoils_worker
+        return dataclasses.replace(verdict, simulated=tuple(simulated), spoils_worker=spoils)
+
+    def _load(self, target: Target) -> Subject:
+        assert self._device is not None
+        self._prepare()
+        return Subject(target, self._device, self._reporter)
+
+    def _prepare(self) -> None:
+        if self._device == "cpu":
+            self._interpreter().repair()
+
+    def _interpreted_launches(self) -> int:
+        return int(self._interpreter().launches) if self._device == "cpu" else 0
+
+    def _interpreter(self) -> ModuleType:
+        # Imported late: Triton reads TRITON_INTERPRET when it is first imported.
+        return importlib.import_module("pytest_dsv4.harness.interpreter")
+
+
+def _run(subject: Subject, clause: str, case: Case) -> None:
+    contract = find_contract(subject.target.contract)
+    trial = pkgutil.resolve_name(contract.trial)(case, subject)
+    clauses_of(contract.name)[clause].body(trial)
+
+
+def _verdict_for(problem: Exception) -> Verdict:
+    if isinstance(problem, Violation):
+        return Verdict("violation", problem.kind, str(problem))
+    if isinstance(problem, NotRun):
+        return Verdict("not-run", detail=str(problem))
+    if isinstance(problem, AdapterError):
+        return Verdict("error", detail=str(problem))
+    trace = "".join(traceback.format_exception(problem)).rstrip()
+    return Verdict("error", detail=f"the harness failed:\n{trace}", spoils_worker=True)
+
+
+def serve(connection: Connection) -> None:
+    """The worker's main loop: answer each `(method, arguments)` until the pipe closes."""
+    setup: Setup = connection.recv()
+    os.environ.clear()
+    os.environ.update(setup.environment)
+    os.chdir(setup.folder)
+    sys.path[:] = setup.path
+    resource.setrlimit(resource.RLIMIT_CORE, (0, 0))  # crashes are expected, and many
+    faulthandler.enable(all_threads=False)
+    faulthandler.register(DUMP_STACK, all_threads=False)
+    reporter = Reporter(connection.send)
+    reporter.watch_this_thread()
+    service = Service(setup.device, reporter)
+    while True:
+        method, arguments = connection.recv()
+        try:
+            reply = getattr(service, method)(*arguments)
+        except BadInput as problem:
+            reply = problem
+        with reporter.lock:
+            connection.send(reply)

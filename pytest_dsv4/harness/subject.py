@@ -1,0 +1,109 @@
+"""Calls a target with the inputs that it names, and decides whom its exceptions blame."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+import torch
+
+from pytest_dsv4.core.contracts import Device, find_contract
+from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation
+from pytest_dsv4.core.targets import Target, inputs_by_method
+from pytest_dsv4.harness import loading
+from pytest_dsv4.harness.activity import Reporter
+
+Inputs = Mapping[str, object]
+
+
+class Subject:
+    """A loaded target, on a device."""
+
+    def __init__(self, target: Target, device: Device, reporter: Reporter) -> None:
+        self.target = target
+        self.device = torch.device(device)
+        self.code = loading.code_of(target)
+        self.named = inputs_by_method(self.code, find_contract(target.contract))
+        self.simulated: set[str] = set()
+        self.spoils_worker = False
+        self._reporter = reporter
+
+    def start(self, inputs: Inputs) -> Instance:
+        """What to call during one case. A class target is built here."""
+        if not inspect.isclass(self.code):
+            return Instance(self, self.code)
+        with self.running():
+            return Instance(self, self.call("__init__", self.code, inputs))
+
+    def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
+        try:
+            return function(**{name: inputs[name] for name in self.named.get(method, ())})
+        except (Exception, SystemExit) as problem:
+            raise self._blame(problem) from problem
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The span in which a hang or a crash is the target's. It ends when the device is idle."""
+        with self._reporter.in_target():
+            try:
+                yield
+            finally:
+                self._drain()
+
+    def _drain(self) -> None:
+        if self.device.type == "cuda":
+            try:
+                torch.cuda.synchronize()
+            except RuntimeError as problem:
+                self.spoils_worker = True
+                raise Violation("crash", str(problem).splitlines()[0]) from None
+
+    def _blame(self, problem: BaseException) -> Exception:
+        chain = list(_causes(problem))
+        if isinstance(problem, AdapterError):
+            return problem
+        if isinstance(problem, ImportError | BadInput | MemoryError | torch.OutOfMemoryError):
+            return AdapterError(loading.one_line(problem))
+        # Raised by the glue's own line: a wrong name or signature, so the kernel never ran.
+        in_glue = len(traceback.extract_tb(problem.__traceback__)) <= 2
+        if in_glue and isinstance(problem, NameError | AttributeError | TypeError):
+            return AdapterError(loading.one_line(problem))
+        if self.device.type == "cpu" and (reason := _needs_gpu(chain[-1])):
+            return NotRun(reason)
+        # Triton's interpreter wraps an exception once for each function that it leaves.
+        shown = next(c for c in chain if type(c).__name__ != "InterpreterError" or c is chain[-1])
+        return Violation("exception", loading.one_line(shown))
+
+
+class Instance:
+    """A target made ready for one case. Call it inside `Subject.running`."""
+
+    def __init__(self, subject: Subject, function: Callable[..., Any]) -> None:
+        self._subject = subject
+        self._function: Any = function
+
+    def plan(self, inputs: Inputs) -> None:
+        if "plan" in self._subject.named:
+            self._subject.call("plan", self._function.plan, inputs)
+
+    def __call__(self, inputs: Inputs) -> Any:
+        return self._subject.call("__call__", self._function, inputs)
+
+
+def _causes(problem: BaseException | None) -> Iterator[BaseException]:
+    while problem is not None:
+        yield problem
+        problem = problem.__cause__
+
+
+def _needs_gpu(problem: BaseException) -> str | None:
+    frames = traceback.extract_tb(problem.__traceback__)
+    file = frames[-1].filename if frames else ""
+    if isinstance(problem, NotImplementedError) and "/triton/" in file:
+        return f"Triton's interpreter cannot run this kernel: {problem}"
+    if "/torch/cuda/" in file:
+        return f"the target needs a GPU ({problem}); declare devices=('cuda',)"
+    return None

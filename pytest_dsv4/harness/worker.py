@@ -1,0 +1,210 @@
+"""Runs cases in a process that can be killed, and turns its hangs and deaths into verdicts."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol
+
+from pytest_dsv4.core.contracts import Case, Device
+from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.verdicts import Verdict
+from pytest_dsv4.harness.activity import Activity
+from pytest_dsv4.harness.forks import Child, ForkServer, WorkerError
+from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
+
+_POLL_SECONDS = 0.1
+_HARNESS_FOLDER = str(Path(__file__).parent)
+
+
+class Executor(Protocol):
+    """Where targets run: a `Worker`, or this very process."""
+
+    last_failure: TracebackType | None
+    """The frames of the last failure, where they are in this process."""
+
+    def hardware(self) -> Hardware: ...
+    def discover(self, source: str) -> list[Target]: ...
+    def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict: ...
+    def reset(self) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclasses.dataclass
+class _Clock:
+    """Where the time of one request went."""
+
+    in_target: float = 0
+    elsewhere: float = 0
+    target_ran: bool = False
+
+
+class _Lost(Exception):
+    """The worker is gone: it died, or was killed at a deadline."""
+
+    def __init__(self, how: str, output: str, hung: bool) -> None:
+        super().__init__(how)
+        self.output, self.hung = output, hung
+
+
+class Worker:
+    """Keeps one child process at a time, and one target to a process."""
+
+    def __init__(
+        self,
+        device: Device | None,
+        load_timeout: float,
+        on_wait: Callable[[str | None], None] = lambda waiting: None,
+    ) -> None:
+        """`on_wait` is called as time passes, with "compiling", "loading" or None."""
+        self.device = device
+        self.last_failure: TracebackType | None = None
+        self._load_timeout = load_timeout
+        self._on_wait = on_wait
+        # Taken now: the host's own tests may change all three later.
+        self._environment = dict(os.environ)
+        self._folder = str(Path.cwd())
+        self._path = [*map(str, sys.path), self._folder]
+        self._server: ForkServer | None = None
+        self._child: Child | None = None
+        self._loaded: Target | None = None
+
+    def hardware(self) -> Hardware:
+        """Also settles `device`, if it was left open."""
+        hardware: Hardware = self._ask_afresh("looking for a GPU", "hardware")
+        self.device = self.device or hardware.device
+        return hardware
+
+    def discover(self, source: str) -> list[Target]:
+        targets: list[Target] = self._ask_afresh(f"importing {source}", "discover", source)
+        return targets
+
+    def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
+        if target != self._loaded:
+            self.reset()
+        used = self._child is not None
+        clock = _Clock()
+        try:
+            verdict: Verdict = self._ask(clock, timeout, "judge", target, clause, case)
+        except WorkerError as problem:
+            return Verdict("error", detail=str(problem))
+        except _Lost as lost:
+            if lost.hung:
+                return Verdict("violation", "hang", str(lost), lost.output, clock.in_target)
+            if clock.target_ran:
+                return Verdict("violation", "crash", str(lost), lost.output, clock.in_target)
+            if used:  # an earlier case may have left it in this state
+                return self.judge(target, clause, case, timeout)
+            return Verdict("error", detail=f"{lost} before the target ran", output=lost.output)
+        self._loaded = target
+        assert self._child is not None
+        output = "" if verdict.outcome == "pass" else self._child.log.tail()
+        if verdict.spoils_worker:
+            self.reset()
+        return dataclasses.replace(verdict, output=output, seconds=clock.in_target)
+
+    def reset(self) -> None:
+        """The next case gets a fresh process."""
+        self._kill()
+
+    def close(self) -> None:
+        if self._server:
+            server, self._server = self._server, None
+            self._kill()
+            server.close()
+
+    def _kill(self) -> str:
+        child, self._child, self._loaded = self._child, None, None
+        return child.kill() if child else ""
+
+    def _start(self) -> Child:
+        if self._server and not self._server.alive:
+            self.close()
+        self._server = self._server or ForkServer()
+        child = Child(self._server)
+        child.connection.send(Setup(self.device, self._environment, self._folder, self._path))
+        return child
+
+    def _ask_afresh(self, doing: str, method: str, *arguments: object) -> Any:
+        self.reset()
+        try:
+            return self._ask(_Clock(), self._load_timeout, method, *arguments)
+        except _Lost as lost:
+            raise BadInput(f"{lost} while {doing}\n{lost.output}".strip()) from None
+        except WorkerError as problem:
+            raise BadInput(f"while {doing}: {problem}") from None
+        finally:
+            self.reset()
+
+    def _ask(self, clock: _Clock, timeout: float, method: str, *arguments: object) -> Any:
+        child = self._child = self._child or self._start()
+        child.log.clear()
+        try:
+            child.connection.send((method, arguments))
+            reply = self._await(child, clock, timeout)
+        except (EOFError, OSError):
+            output = _without_harness_frames(child.log.tail(lines=60))
+            raise _Lost(f"the worker {self._kill()}", output, hung=False) from None
+        except KeyboardInterrupt:
+            self._kill()
+            raise
+        if isinstance(reply, BadInput):
+            raise reply
+        return reply
+
+    def _await(self, child: Child, clock: _Clock, timeout: float) -> Any:
+        activity = Activity()
+        last = time.monotonic()
+        while True:
+            message = child.connection.recv() if child.connection.poll(_POLL_SECONDS) else activity
+            # Capped, so that time for which this process was itself stopped does not count.
+            elapsed, last = min(time.monotonic() - last, 5 * _POLL_SECONDS), time.monotonic()
+            if activity.in_target and not activity.waiting:
+                clock.in_target += elapsed
+            else:
+                clock.elsewhere += elapsed
+            if not isinstance(message, Activity):
+                return message
+            activity = message
+            clock.target_ran |= activity.in_target
+            if activity.waiting:
+                clock.in_target = 0  # the wait began some time before it was noticed
+            if activity.in_target and clock.in_target > timeout:
+                stack = self._last_stack(child)
+                raise _Lost(f"no answer within {timeout:.3g} s", stack, hung=True)
+            if clock.elsewhere > self._load_timeout:
+                raise WorkerError(
+                    f"still {activity.waiting or 'in the harness'} after {self._load_timeout:g} s "
+                    f"(see --dsv4-load-timeout)\n{self._last_stack(child)}"
+                )
+            self._on_wait(activity.waiting)
+
+    def _last_stack(self, child: Child) -> str:
+        """Kill the worker, and say where it was."""
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child.pid, DUMP_STACK)
+        time.sleep(0.05)
+        output = child.log.tail(lines=60)
+        self._kill()
+        return _without_harness_frames(output)
+
+
+def _without_harness_frames(output: str, frames: int = 8) -> str:
+    """Cut a faulthandler dump down to its innermost frames, and drop those of the harness."""
+    kept = []
+    for line in output.splitlines():
+        if line.startswith('  File "'):
+            frames = 0 if _HARNESS_FOLDER in line and "interpreter" not in line else frames
+            if frames <= 0:
+                continue
+            frames -= 1
+        if line and not line.startswith("Extension modules:"):
+            kept.append(line)
+    return "\n".join(kept)

@@ -1,0 +1,1 @@
+"""Options, collection and the summary: all that knows pytest."""

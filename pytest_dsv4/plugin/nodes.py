@@ -1,0 +1,76 @@
+"""The suite's place in pytest's tree. Not test functions, so the host's fixtures stay out."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+import pytest
+
+from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.plugin.ids import module_id
+from pytest_dsv4.plugin.plan import Check
+from pytest_dsv4.plugin.runner import Runner
+from pytest_dsv4.report.message import failure_message
+from pytest_dsv4.report.results import Result
+
+
+class CheckFailed(Exception):
+    """Its text is the whole report."""
+
+
+class ContractNode(pytest.Collector):
+    def __init__(self, *, checks: Sequence[Check], runner: Runner, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._checks, self._runner = checks, runner
+
+    def collect(self) -> Iterator[pytest.Item]:
+        for check in self._checks:
+            name = f"{check.clause}[{check.target.name}]"
+            yield CheckItem.from_parent(self, name=name, check=check, runner=self._runner)
+
+
+class CheckItem(pytest.Item):
+    def __init__(self, *, check: Check, runner: Runner, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self._check, self._runner = check, runner
+        self.result: Result | None = None
+        contract = check.target.contract
+        for marker in ("dsv4", contract, clauses_of(contract)[check.clause].level):
+            self.add_marker(marker)
+        if check.as_control:
+            self.add_marker("control")
+        elif check.target.name.startswith("variants/"):
+            self.add_marker("variant")
+
+    def runtest(self) -> None:
+        self.result = result = self._runner.run(self._check)
+        if result.outcome == "not-run":
+            raise pytest.skip.Exception(result.detail, _use_item_location=True)
+        if result.fails_run:
+            failure = CheckFailed(failure_message(result))
+            raise failure.with_traceback(self._runner.executor.last_failure)
+
+    def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
+        if isinstance(excinfo.value, CheckFailed):
+            return str(excinfo.value)
+        return super().repr_failure(excinfo, style)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, self.name
+
+
+def contract_nodes(
+    session: pytest.Session, checks: Sequence[Check], runner: Runner
+) -> Iterator[ContractNode]:
+    for contract in dict.fromkeys(check.target.contract for check in checks):
+        nodeid = module_id(contract)
+        yield ContractNode.from_parent(
+            session,
+            name=nodeid,
+            nodeid=nodeid,
+            path=session.config.rootpath / nodeid,
+            checks=[check for check in checks if check.target.contract == contract],
+            runner=runner,
+        )

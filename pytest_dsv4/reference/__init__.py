@@ -1,0 +1,1 @@
+"""Implementations that conform, shaped like production code."""

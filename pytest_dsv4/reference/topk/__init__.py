@@ -1,0 +1,1 @@
+"""Exact top-k by radix select, in Triton."""

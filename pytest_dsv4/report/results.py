@@ -1,0 +1,56 @@
+"""What one clause came to on one target. Plain data, so that it can ride on a test report."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from pytest_dsv4.core.clauses import Level
+from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.core.verdicts import Outcome
+
+
+@dataclass
+class Result:
+    target: str
+    clause: str
+    level: Level
+    rule: str
+    outcome: Outcome
+    device: Device
+    hardware: str
+    kind: Kind | None = None
+    cases: int = 0
+    """Distinct cases judged, up to and including the first that failed."""
+    detail: str = ""
+    """What was seen, or why the clause did not run."""
+    output: str = ""
+    version: str | None = None
+    path: str | None = None
+    """Which code ran."""
+    simulated: list[str] = field(default_factory=list)
+    declared: dict[str, Any] = field(default_factory=dict)
+    """The target's limits and claims."""
+    expected_kinds: list[Kind] = field(default_factory=list)
+    """For a negative control, the violations that count as catching it."""
+    case: dict[str, Any] | None = None
+    case_text: str = ""
+    case_origin: str = ""
+    case_file: str | None = None
+    repeats: bool = True
+    seconds: float = 0
+
+    @property
+    def checked(self) -> bool:
+        return self.outcome in ("pass", "violation")
+
+    @property
+    def is_control(self) -> bool:
+        return bool(self.expected_kinds)
+
+    @property
+    def fails_run(self) -> bool:
+        if self.is_control and self.checked:
+            return self.kind not in self.expected_kinds
+        return self.outcome in ("violation", "error")
