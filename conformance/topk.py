@@ -177,12 +177,13 @@ def boundary_lengths(topk: TopkTrial) -> None:
     "required",
     cases=Batches(
         rows.full,
-        lengths=(90000, 131072, 262144, 600000, 2**20),
+        row_counts=(1, 2, 6, 8, 32, 33, 128),
+        lengths=(90000, 131072, 262144, 600000, 2**20, 2**20),
         cpu_lengths=(90000, 131072),
         cpu_row_counts=(1, 2),
     ),
     pinned=examples(
-        Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20, place="last")] * 6)
+        Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20)] * 128)
     ),
     needs=[needs.width_over(65536)],
     weight=0.5,

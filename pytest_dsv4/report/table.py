@@ -14,8 +14,9 @@ from pytest_dsv4.report.results import Result
 def summary_lines(results: Sequence[Result], width: int) -> Iterator[str]:
     """`results` in the order in which they should be listed."""
     by_contract = defaultdict(list)
+    ran = {result.target for result in results if result.outcome != "not-run"}
     for result in results:
-        if not result.is_control:
+        if result.target in ran and not result.is_control:
             by_contract[result.clause.partition(".")[0]].append(result)
     sections = [
         *(_tables(group, width) for group in by_contract.values()),

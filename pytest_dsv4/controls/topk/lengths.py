@@ -64,7 +64,7 @@ def negative_length_wild_read(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
 ) -> tl.tensor:
     """An offset made from a negative length, far enough out to be mapped to nothing."""
-    offset = (tl.load(lengths + row) < 0).to(tl.int64) << 50
+    offset = (tl.load(lengths + row) < 0).to(tl.int64) << 42
     return kernels.row_length(lengths + offset, row, stride, bound)
 
 

@@ -1,0 +1,28 @@
+"""Set-up for this repository's own tests. All that users need is in the plugin."""
+
+import os
+
+import pytest
+
+pytest_plugins = ["pytester"]
+
+# For the kernels that tests run in this very process. Workers set their own device.
+os.environ["TRITON_INTERPRET"] = "1"
+
+
+@pytest.fixture(scope="session")
+def interpreter():
+    from pytest_dsv4.harness import interpreter
+
+    interpreter.repair()
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not has_gpu():
+        pytest.skip("needs a GPU")
+
+
+def has_gpu():
+    import torch
+
+    return torch.cuda.is_available()

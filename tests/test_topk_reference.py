@@ -1,0 +1,95 @@
+"""What the clauses cannot show about the reference and its controls on a CPU."""
+
+import json
+import os
+import subprocess
+import sys
+import threading
+from pathlib import Path
+
+import pytest
+import torch
+from torch.utils._python_dispatch import TorchDispatchMode
+from triton.runtime import interpreter as triton_interpreter
+
+from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.reference.topk import kernels
+
+pytestmark = pytest.mark.usefixtures("interpreter")
+
+
+class ConcurrentLaunch:
+    """Runs each program of a kernel in a thread of its own, so that barriers between them open."""
+
+    def __init__(self, kernel, monkeypatch):
+        self.kernel, self.local = kernel, threading.local()
+        index = property(lambda builder: self.local.index)
+        monkeypatch.setattr(triton_interpreter.InterpreterBuilder, "grid_idx", index, raising=False)
+
+    def __getitem__(self, grid):
+        def launch(BLOCK, num_warps, **arguments):
+            scope = triton_interpreter._patch_lang(self.kernel.fn)
+            triton_interpreter.interpreter_builder.set_grid_dim(*grid, 1, 1)
+            values = {k: triton_interpreter._implicit_cvt(v) for k, v in arguments.items()}
+            program = self.kernel.rewrite()
+
+            def run(number):
+                self.local.index = (number, 0, 0)
+                program(**values, BLOCK=1024)
+
+            threads = [threading.Thread(target=run, args=(n,), daemon=True) for n in range(*grid)]
+            for thread in threads:
+                thread.start()
+            for thread in threads:
+                thread.join(120)
+            scope.restore()
+
+        return launch
+
+
+def test_a_group_of_programs_shares_a_row(monkeypatch):
+    steps = {"members_for": lambda longest, device: 3, "resident_programs": lambda device: 3}
+    copy = fresh_copy(kernels, steps)
+    copy.persistent_kernel = ConcurrentLaunch(copy.persistent_kernel, monkeypatch)
+    # Few values, so that the ties at rank k lie with all three members.
+    scores = torch.randint(-20, 20, (4, 4000), generator=torch.Generator().manual_seed(0)) / 7
+    lengths = torch.tensor([4000, 5, 3001, 513], dtype=torch.int32)
+    out = torch.full((4, 512), -7, dtype=torch.int32)
+
+    copy.Persistent(scores.device)(scores, lengths, out, 4000)
+
+    for row, length in enumerate(lengths.tolist()):
+        best = scores[row, :length].argsort(descending=True, stable=True)[:512].sort().values
+        assert out[row].tolist() == best.tolist() + [-1] * (512 - len(best))
+
+
+def test_the_kernels_neither_allocate_nor_read_the_device(monkeypatch):
+    scores, lengths = torch.zeros(2, 600), torch.tensor([600, 1], dtype=torch.int32)
+    out = torch.empty(2, 512, dtype=torch.int32)
+    persistent, operators = kernels.Persistent(scores.device), []
+    monkeypatch.setattr(triton_interpreter.InterpretedFunction, "run", lambda *args, **kwargs: None)
+
+    class Record(TorchDispatchMode):
+        def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+            operators.append(operator.overloadpacket.__name__)
+            return operator(*args, **kwargs or {})
+
+    with Record():
+        kernels.select_per_row(scores, lengths, out, 600)
+        persistent(scores, lengths, out, 600)
+    assert set(operators) - {"slice", "alias"} == {"zero_"}
+
+
+def test_a_step_that_was_renamed_is_noticed():
+    with pytest.raises(AttributeError, match="no_such_step"):
+        fresh_copy(kernels, {"no_such_step": None})
+
+
+def test_each_control_compiles_for_sm90_to_a_binary_of_its_own():
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"}
+    script = Path(__file__).with_name("compile_for_sm90.py")
+    hashes = json.loads(subprocess.check_output([sys.executable, script], env=environment))
+    # Its fault is in the launcher.
+    assert hashes.pop("controls/dirty-workspace") == hashes["reference/persistent"]
+    assert {"controls/stale-ring", "controls/unsigned-length"} <= hashes.keys()
+    assert len(set(hashes.values())) == len(hashes)
