@@ -36,6 +36,6 @@ class Violation(Exception):
 def unknown(what: str, given: object, valid: Iterable[object]) -> str:
     """The message for a name that is not one of `valid`."""
     names = [str(name) for name in valid]
-    close = difflib.get_close_matches(str(given), names, n=1)
+    close = difflib.get_close_matches(str(given), names, n=1, cutoff=0.7)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     return f"unknown {what} {given!r}{hint}; valid: {', '.join(names)}"

@@ -58,7 +58,8 @@ class CheckItem(pytest.Item):
         return super().repr_failure(excinfo, style)
 
     def reportinfo(self) -> tuple[Path, int, str]:
-        return self.path, 0, self.name
+        # With the bare name here, -v would print the id with its dot turned into "::".
+        return self.path, 0, f"dsv4 {self.name}"
 
 
 def contract_nodes(

@@ -1,0 +1,82 @@
+"""Each repair to Triton's interpreter, against torch."""
+
+import math
+
+import pytest
+import torch
+import triton
+import triton.language as tl
+
+pytestmark = pytest.mark.usefixtures("interpreter")
+
+
+def apply(step, a, b, like):
+    @triton.jit
+    def kernel(a, b, out, STEP: tl.constexpr):
+        index = tl.arange(0, 256)
+        tl.store(out + index, STEP(tl.load(a + index), tl.load(b + index)))
+
+    out = torch.empty_like(like)
+    kernel[(1,)](a, b, out, step)
+    return out
+
+
+def normal(seed, dtype=torch.float32):
+    return torch.randn(256, generator=torch.Generator().manual_seed(seed)).to(dtype)
+
+
+def square(values):
+    return values.float().view(16, 16)
+
+
+A, B = normal(0), normal(1)
+A16, B16 = A.bfloat16(), B.bfloat16()
+SMALL = (A * 3).round().bfloat16()  # sums of these are exact in any order
+WITH_NAN = A.where(A > 0, math.nan)
+INTEGERS = torch.arange(2, 258, dtype=torch.int32)
+
+REPAIRS = {
+    "fp32 to bf16 rounds": (lambda a, b: a.to(tl.bfloat16), A, B, A16),
+    "int to bf16": (lambda a, b: a.to(tl.bfloat16), INTEGERS * 7, B, (INTEGERS * 7).bfloat16()),
+    "bf16 to int": (lambda a, b: a.to(tl.int32), SMALL, B, SMALL.int()),
+    "bf16 arithmetic": (lambda a, b: a * b - a, A16, B16, A16 * B16 - A16),
+    "bf16 comparison": (lambda a, b: (a > b).to(tl.int32), A16, B16, (A16 > B16).int()),
+    "bf16 constant": (lambda a, b: tl.full((256,), 0.3, tl.bfloat16), A, B, A16 * 0 + 0.3),
+    "bf16 fma": (lambda a, b: tl.fma(a, a, a), SMALL, B, SMALL * SMALL + SMALL),
+    "bf16 sum": (lambda a, b: tl.sum(a, 0) + a * 0, SMALL, B, SMALL.sum() + SMALL * 0),
+    "bf16 cumsum": (lambda a, b: tl.cumsum(a, 0), SMALL, B, SMALL.cumsum(0)),
+    "bf16 dot": (
+        lambda a, b: tl.reshape(tl.dot(tl.reshape(a, 16, 16), tl.reshape(a, 16, 16)), 256),
+        SMALL,
+        B,
+        (square(SMALL) @ square(SMALL)).flatten(),
+    ),
+    "maximum skips NaN": (lambda a, b: tl.maximum(a, b), WITH_NAN, B, WITH_NAN.fmax(B)),
+    "minimum skips NaN": (lambda a, b: tl.minimum(a, b), WITH_NAN, B, WITH_NAN.fmin(B)),
+    "unsigned invert": (lambda a, b: (~a.to(tl.uint32)).to(tl.int32), INTEGERS, B, ~INTEGERS),
+    "histogram drops its upper edge": (
+        lambda a, b: tl.histogram(a, 256),
+        INTEGERS,
+        B,
+        INTEGERS.bincount()[:256].int(),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", REPAIRS)
+def test_it_matches_torch(name):
+    step, a, b, expected = REPAIRS[name]
+    torch.testing.assert_close(apply(step, a, b, expected), expected, rtol=0, atol=0)
+
+
+def test_a_loop_bound_may_be_known_only_at_run_time():
+    @triton.jit
+    def total(values, out):
+        result = tl.zeros((), tl.int32)
+        for index in range(tl.load(values)):
+            result += tl.load(values + index)
+        tl.store(out, result)
+
+    out = torch.zeros(1, dtype=torch.int32)
+    total[(1,)](INTEGERS[3:], out)
+    assert out == INTEGERS[3:8].sum()

@@ -1,0 +1,72 @@
+"""Shrinking, on whole numbers in place of cases."""
+
+import itertools
+
+from hypothesis import strategies as st
+
+from pytest_dsv4.core.verdicts import Verdict
+from pytest_dsv4.harness import search
+from pytest_dsv4.harness.search import Budget, Search
+
+PASS, WRONG = Verdict("pass"), Verdict("violation", "wrong")
+HANG, CRASH = Verdict("violation", "hang"), Verdict("violation", "crash")
+
+
+def run(judge, reset=lambda: None, pinned=(), shrink_seconds=30):
+    budget = Budget(cases=100, timeout=10, shrink_seconds=shrink_seconds, seed=0)
+    return Search(judge, reset, budget).run(st.integers(0, 10**6), pinned)
+
+
+def test_a_failure_shrinks_to_the_least_of_its_kind():
+    finding = run(lambda n, timeout: WRONG if n >= 1000 else CRASH if n == 999 else PASS)
+    assert (finding.case, finding.verdict, finding.origin) == (1000, WRONG, "shrunk")
+
+
+def test_a_race_shrinks_too():
+    turns = itertools.cycle([WRONG, PASS, PASS])
+    finding = run(lambda n, timeout: next(turns) if n >= 1000 else PASS)
+    assert (finding.case, finding.repeats) == (1000, True)
+
+
+def test_a_failure_that_never_repeats_is_still_reported():
+    once = iter([WRONG])
+    finding = run(lambda n, timeout: next(once, PASS) if n >= 1000 else PASS)
+    assert (finding.verdict, finding.repeats) == (WRONG, False)
+
+
+def test_a_spoilt_worker_does_not_shrink_a_failure_to_an_innocent_case():
+    state = {"spoilt": False}
+
+    def judge(n, timeout):
+        state["spoilt"] |= n >= 1000
+        return WRONG if state["spoilt"] else PASS
+
+    finding = run(judge, reset=lambda: state.update(spoilt=False))
+    assert finding.case >= 1000
+    assert (finding.origin, finding.repeats) == ("generated", True)
+
+
+def test_a_slow_case_is_not_taken_for_the_smallest_hang():
+    def judge(n, timeout):
+        return HANG if n >= 1000 or (n >= 1 and timeout < 10) else PASS
+
+    assert run(judge).case >= 1000
+
+
+def test_shrinking_stops_at_its_budget(monkeypatch):
+    clock = itertools.count()
+    fake = type("Time", (), {"monotonic": staticmethod(lambda: next(clock))})
+    monkeypatch.setattr(search, "time", fake)
+    finding = run(lambda n, timeout: WRONG if n >= 1000 else PASS, shrink_seconds=3)
+    assert (finding.origin, finding.shrink_calls) == ("partly shrunk", 3)
+    assert finding.case > 1000
+
+
+def test_pinned_cases_run_and_count():
+    finding = run(lambda n, timeout: WRONG if n < 0 else PASS, pinned=[-5])
+    assert (finding.case, finding.origin, finding.cases) == (-5, "pinned", 101)
+
+
+def test_an_error_ends_the_search_and_is_no_violation():
+    finding = run(lambda n, timeout: Verdict("error", detail="glue") if n else PASS)
+    assert (finding.verdict.outcome, finding.cases) == ("error", 1)

@@ -1,0 +1,157 @@
+"""Targets that hang, crash, compile slowly or fail in their glue."""
+
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+import pytest
+
+ON_A_NEGATIVE_LENGTH = """
+    @dsv4.target("topk", k=512)
+    def faulty(scores, lengths, out):
+        if len(lengths) > 1 and lengths.min() < 0:
+            {}
+        my_library.top_k(scores, lengths, out)
+"""
+
+
+@pytest.mark.parametrize(
+    ("fault", "kind", "seen"),
+    [
+        ("while True: pass", "hang", "no answer within 1.5 s"),
+        ("__import__('ctypes').PyDLL(None).sleep(100)", "hang", "no answer"),  # holds the GIL
+        ("__import__('ctypes').string_at(8)", "crash", "the worker died of SIGSEGV"),
+        ("os._exit(0)", "crash", "the worker exited with status 0"),
+        ("sys.exit(0)", "exception", "SystemExit: 0"),
+    ],
+)
+def test_a_hang_or_crash_is_shrunk_and_later_clauses_still_pass(repo, fault, kind, seen):
+    repo.targets(ON_A_NEGATIVE_LENGTH.format(fault))
+    options = ("--dsv4-timeout=1.5", "--dsv4-profile=ci")
+    repo.check("negative-length or reused-buffers", *options).assert_outcomes(failed=1, passed=1)
+
+    first, second = repo.report()["results"]
+    assert (first["kind"], first["case_origin"], second["outcome"]) == (kind, "shrunk", "pass")
+    assert seen in first["detail"]
+    assert [row["length"] for row in first["case"]["steps"][0]] == [-1, -1]
+    assert "targets.py" in first["output"] + first["detail"] or "_exit" in fault
+    assert "pytest_dsv4" not in first["output"]
+
+
+SLOW_START = """
+    import functools, subprocess
+
+    @functools.cache
+    def build():
+        {}
+
+    @dsv4.target("topk")
+    def slow(scores, lengths, out):
+        build()
+        my_library.top_k(scores, lengths, out)
+"""
+
+
+@pytest.mark.parametrize(
+    ("wait", "word"), [("subprocess.run(['sleep', '5'])", "compiling"), ("import heavy", "loading")]
+)
+def test_a_compile_or_an_import_is_announced_and_is_no_hang(repo, wait, word):
+    repo.write("heavy.py", "import time; time.sleep(5)")
+    repo.targets(SLOW_START.format(wait))
+    result = repo.check("zero-length", "--dsv4-timeout=1")
+    result.stdout.fnmatch_lines([f"dsv4: topk.zero-length[[]slow[]]: {word}, * s"])
+    assert result.ret == 0
+
+
+def test_a_compile_that_never_ends_is_an_error(repo):
+    repo.targets(SLOW_START.format("subprocess.run(['sleep', '100'])"))
+    repo.check("zero-length", "--dsv4-load-timeout=5")
+    (result,) = repo.report()["results"]
+    assert result["outcome"] == "error"
+    assert "still compiling after 5 s" in result["detail"]
+
+
+def test_broken_glue_is_an_error_and_a_raising_library_is_a_violation(repo):
+    repo.targets(
+        r"""
+        @dsv4.target("topk")
+        def misspelt(out):
+            my_library.topk(out)
+
+        @dsv4.target("topk")
+        def gives_up(out):
+            raise dsv4.AdapterError("no kernel here")
+
+        @dsv4.target("topk")
+        def raises(scores, lengths, out):
+            print("\x1b[2Jnoise")
+            my_library.top_k(scores, None, out)
+
+        @dsv4.target("topk")
+        def wants_a_gpu(out):
+            out.cuda()
+        """
+    )
+    result = repo.check("zero-length")
+    outcomes = {r["target"]: (r["outcome"], r["kind"]) for r in repo.report()["results"]}
+    assert outcomes == {
+        "misspelt": ("error", None),
+        "gives_up": ("error", None),
+        "raises": ("violation", "exception"),
+        "wants_a_gpu": ("not-run", None),
+    }
+    assert r"\x1b[2Jnoise" in result.stdout.str()
+
+
+def is_running(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
+
+
+def wait_until(condition, seconds):
+    deadline = time.monotonic() + seconds
+    while not condition() and time.monotonic() < deadline:
+        time.sleep(0.05)
+    return condition()
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+@pytest.mark.parametrize("death", [signal.SIGKILL, signal.SIGINT])
+def test_no_worker_outlives_pytest(repo, death, device):
+    repo.targets(
+        """
+        import ctypes, signal, subprocess
+
+        @dsv4.target("topk")
+        def stuck(out):
+            for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP, signal.SIGIO):
+                signal.signal(number, signal.SIG_IGN)
+            compiler = subprocess.Popen(["sleep", "100"])
+            if out.is_cuda:
+                torch.cuda._sleep(20 * 10**9)  # about ten seconds
+            with open("pids.part", "w") as pids:
+                print(os.getpid(), os.getppid(), compiler.pid, file=pids)
+            os.rename("pids.part", "pids")
+            if out.is_cuda:
+                torch.cuda.synchronize()
+            ctypes.PyDLL(None).sleep(100)
+        """
+    )
+    arguments = ["-p", "pytest_dsv4", "--dsv4-target=targets.py", f"--dsv4-device={device}"]
+    command = [*repo.pytester._getpytestargs(), *arguments]
+    with repo.pytester.popen(
+        command,
+        stdin=subprocess.DEVNULL,
+        # A shell starts its background jobs with SIGINT ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as process:
+        assert wait_until((repo.path / "pids").exists, 120)
+        pids = (repo.path / "pids").read_text().split()
+        assert all(map(is_running, pids))
+        os.kill(process.pid, death)
+        process.communicate(timeout=60)
+    assert wait_until(lambda: not any(map(is_running, pids)), 8)
