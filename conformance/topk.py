@@ -182,9 +182,7 @@ def boundary_lengths(topk: TopkTrial) -> None:
         cpu_lengths=(90000, 131072),
         cpu_row_counts=(1, 2),
     ),
-    pinned=examples(
-        Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20)] * 128)
-    ),
+    pinned=examples(Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20)] * 128)),
     needs=[needs.width_over(65536)],
     weight=0.5,
 )

@@ -33,7 +33,10 @@ def main(names):
     JITFunction.run = lambda self, *args, grid, warmup, **kwargs: binaries.append(
         run(self, *args, grid=grid, warmup=True, **{**kwargs, "BLOCK": 2048}).asm["cubin"]
     )
-    targets = [*loading.discover("pytest_dsv4.reference"), *loading.discover("pytest_dsv4.controls")]
+    targets = [
+        *loading.discover("pytest_dsv4.reference"),
+        *loading.discover("pytest_dsv4.controls"),
+    ]
     hashes = {}
     for target in targets:
         code = loading.code_of(target)
@@ -45,7 +48,15 @@ def main(names):
         select = code(torch.device("cpu")) if isinstance(code, type) else code
         dtype = torch.bfloat16 if "bfloat16" in target.name else torch.float32
         integers = torch.zeros(2, 512, dtype=torch.int32)
-        select(torch.zeros(2, 4096, dtype=dtype), integers[0], integers, 4096, integers[1], integers, 64)
+        select(
+            torch.zeros(2, 4096, dtype=dtype),
+            integers[0],
+            integers,
+            4096,
+            integers[1],
+            integers,
+            64,
+        )
         hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
     print(json.dumps(hashes))
 

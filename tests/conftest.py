@@ -37,7 +37,12 @@ class Repo:
 
     def run(self, *arguments):
         """A quick run on the CPU, with a report."""
-        quick = ("--dsv4-device=cpu", "--dsv4-profile=smoke", "--dsv4-seed=0", "--dsv4-report=report")
+        quick = (
+            "--dsv4-device=cpu",
+            "--dsv4-profile=smoke",
+            "--dsv4-seed=0",
+            "--dsv4-report=report",
+        )
         return self.pytest(*quick, *arguments)
 
     def check(self, clauses, *arguments):

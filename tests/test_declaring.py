@@ -62,7 +62,11 @@ def generator(out):
 @pytest.mark.parametrize(
     ("code", "keywords", "message"),
     [
-        (lambda lenghts: None, {}, r"unknown input 'lenghts' \(did you mean 'lengths'\?\); valid: sc"),
+        (
+            lambda lenghts: None,
+            {},
+            r"unknown input 'lenghts' \(did you mean 'lengths'\?\); valid: sc",
+        ),
         (lambda row_start=None: None, {}, "did you mean 'row_starts'"),
         (lambda **inputs: None, {}, "inputs are passed by name"),
         (TensorInInit, {}, "__init__: unknown input 'scores'; valid: k, max_seq_len"),

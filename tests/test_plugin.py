@@ -119,7 +119,9 @@ def test_dsv4_only_loads_no_conftest_and_no_test(repo):
 
 def test_ini_keys_are_relative_to_their_file_and_options_win(repo, monkeypatch):
     repo.targets(FIVE_LINES)
-    repo.write("pytest.ini", "[pytest]\ndsv4_targets = targets.py\ndsv4_seed = 5\ndsv4_profile = soak")
+    repo.write(
+        "pytest.ini", "[pytest]\ndsv4_targets = targets.py\ndsv4_seed = 5\ndsv4_profile = soak"
+    )
     monkeypatch.chdir(repo.write("deep/empty.txt", "").parent)
     result = repo.pytest("--dsv4-profile=smoke", "--dsv4-device=cpu", f"../{ONE_CLAUSE}[my_topk]")
     result.stdout.fnmatch_lines(["*(the ini key dsv4_targets)", "*profile smoke, seed 5"])
@@ -130,7 +132,9 @@ def test_a_module_a_file_in_a_package_and_one_target_of_a_file(repo):
     repo.targets(FIVE_LINES + IN_BFLOAT16, "two.py")
     repo.targets(FIVE_LINES.replace("my_topk", "by_module"), "module.py")
     repo.write("package/__init__.py", "K = 512")
-    repo.targets("\n    from . import K" + FIVE_LINES.replace("my_topk", "inside"), "package/torch.py")
+    repo.targets(
+        "\n    from . import K" + FIVE_LINES.replace("my_topk", "inside"), "package/torch.py"
+    )
     targets = [f"--dsv4-target={t}" for t in ("two.py::my_topk", "module", "package/torch.py")]
     repo.run(*targets, ONE_CLAUSE).assert_outcomes(passed=3)
     assert [target for _, target in repo.results()] == ["my_topk", "by_module", "inside"]
@@ -206,7 +210,11 @@ def test_a_control_that_survives_or_fails_otherwise_fails_the_run(repo):
     result = repo.check("harmless or raises or empty-row", "--dsv4-controls")
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
-        ["*harmless*SURVIVED", "*raises*WRONG KIND: exception*", "*empty-row-takes-one*caught: wrong*"]
+        [
+            "*harmless*SURVIVED",
+            "*raises*WRONG KIND: exception*",
+            "*empty-row-takes-one*caught: wrong*",
+        ]
     )
 
 

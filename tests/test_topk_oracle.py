@@ -15,7 +15,9 @@ from pytest_dsv4.core.errors import Violation
 def selection(scores, out, count=None, start=0, **paging):
     count = len(scores) - start if count is None else count
     out = torch.tensor([out], dtype=torch.int32)
-    return Selection(torch.tensor([scores]), torch.tensor([start]), torch.tensor([count]), out, **paging)
+    return Selection(
+        torch.tensor([scores]), torch.tensor([start]), torch.tensor([count]), out, **paging
+    )
 
 
 def passes(check):
@@ -37,7 +39,9 @@ def test_it_agrees_with_the_rule_spelt_out_in_lists(data):
     k = data.draw(st.integers(1, 4))
     due = min(k, count)
     out = [*data.draw(st.permutations(range(count)))[:due], *[-1] * (k - due)]
-    for slot, value in data.draw(st.dictionaries(st.integers(0, k - 1), st.integers(-2, 6), max_size=2)).items():
+    for slot, value in data.draw(
+        st.dictionaries(st.integers(0, k - 1), st.integers(-2, 6), max_size=2)
+    ).items():
         out[slot] = value
 
     window, picks = scores[start : start + count], out[:due]
@@ -57,9 +61,15 @@ def test_it_agrees_with_the_rule_spelt_out_in_lists(data):
     ("out", "message"),
     [
         ([0, POISON], "row 0: 1 of 2 slots were never written, from slot 1"),
-        ([0, 3], "row 0: index out of range: slot 1 holds 3, which is not among the row's 3 scores"),
+        (
+            [0, 3],
+            "row 0: index out of range: slot 1 holds 3, which is not among the row's 3 scores",
+        ),
         ([0, 0], "row 0: index 0 was taken twice"),
-        ([0, -1], "row 0: slot 1 holds -1, but the first 2 slots are due an index; 1 slots hold one"),
+        (
+            [0, -1],
+            "row 0: slot 1 holds -1, but the first 2 slots are due an index; 1 slots hold one",
+        ),
         ([0, 1], "row 0: 1 of 2 picks are wrong; took index 1 (1), missed index 2 (2)"),
     ],
 )

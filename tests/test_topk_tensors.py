@@ -66,7 +66,11 @@ def test_bands_hold_what_they_say():
 
 @pytest.mark.parametrize(
     ("place", "winners"),
-    [("first", {0, 1, 2, 3}), ("last", {2046, 2047, 2048, 2049}), ("tile-edges", {0, 1023, 1024, 2047})],
+    [
+        ("first", {0, 1, 2, 3}),
+        ("last", {2046, 2047, 2048, 2049}),
+        ("tile-edges", {0, 1023, 1024, 2047}),
+    ],
 )
 def test_winners_lie_where_they_are_placed(place, winners):
     assert set(scores_of(Row(2050, place=place)).topk(4).indices.tolist()) == winners

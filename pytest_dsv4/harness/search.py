@@ -1,4 +1,4 @@
-"""Looks for a case that violates a clause, shrinks it within a budget, and checks that it repeats."""
+"""Finds a case that violates a clause, shrinks it within a budget, and checks that it repeats."""
 
 from __future__ import annotations
 

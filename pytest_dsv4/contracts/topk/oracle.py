@@ -39,7 +39,7 @@ class Selection:
         self._expect_largest()
 
     def expect_exact_or_in_range(self) -> None:
-        """As `expect_exact`, but a row with NaN need only hold distinct indices of its own or -1."""
+        """As `expect_exact`, but a row with NaN need only hold its own indices, once, or -1."""
         has_nan = (self.scores.isnan() & self._window()).any(1)
         self._expect_well_formed(excused=has_nan)
         self._expect_largest(excused=has_nan)

@@ -65,9 +65,8 @@ class Batches:
     def draw_layout(self, room: Room, scope: Scope) -> Layout:
         limits = limits_of(scope.target)
         dtypes = sorted(limits.dtypes, reverse=True)
-        junk: list[Junk] = ["large"]
-        if self.any_junk:
-            junk += ["inf"] * limits.infinite_scores + ["nan"] * limits.nan_scores  # type: ignore[list-item]
+        allowed: dict[Junk, bool] = {"inf": limits.infinite_scores, "nan": limits.nan_scores}
+        other_junk = [junk for junk in allowed if allowed[junk] and self.any_junk]
 
         def wanted(feature: str) -> bool:
             return self.any_features and feature in scope.target.features and room.pick(False, True)
@@ -78,7 +77,7 @@ class Batches:
             min_width=room.pick(*self.min_widths),
             gap=room.pick(*self.gaps),
             bound=room.pick("width", "longest", "uncompressed"),
-            junk=room.pick(*junk),
+            junk=room.pick("large", *other_junk),
             windows=self.windows or wanted("row_starts"),
             page_size=room.pick(*page_sizes(scope.target)) if paged else 0,
             seed=room.draw(st.integers(0, 255)),

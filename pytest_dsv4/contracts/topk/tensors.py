@@ -70,7 +70,7 @@ class Buffers:
             if count := self.case.count(row):
                 window = self.scores.staged[:, row.start : row.start + count]
                 plan = self._tensor([[index, salts[index]] for index in indices])
-                for chunk in plan.split(max(1, _CHUNK_CELLS // count)):
+                for chunk in torch.split(plan, max(1, _CHUNK_CELLS // count)):
                     window[chunk[:, 0]] = scores.expand(row, count, chunk[:, 1], self.case.dtype)
 
     def _stage_pages(self, table: torch.Tensor, salts: torch.Tensor) -> None:

@@ -1,4 +1,4 @@
-"""Declares controls and variants: the reference with a step replaced, or with host code around it."""
+"""Declares controls and variants: the reference with a step replaced, or in other host code."""
 
 from __future__ import annotations
 

@@ -46,7 +46,7 @@ def row_scores(
 
 @triton.jit
 def ordered(values: tl.tensor) -> tl.tensor:
-    """Signed integers that sort as the scores do. -0 equals 0, and NaN lies beyond the infinities."""
+    """Integers that sort as the scores do. -0 equals 0, and NaN lies beyond the infinities."""
     if values.dtype == tl.bfloat16:
         bits = values.to(tl.int16, bitcast=True).to(tl.int32) << 16
     else:
@@ -160,7 +160,7 @@ def write_winners(
     page_size: tl.tensor,
     BLOCK: tl.constexpr,
 ) -> None:
-    """Write the winners and the first `need` ties. `winners` and `ties` count those before `begin`."""
+    """Write the winners and the first `need` ties. `winners` and `ties` lie before `begin`."""
     for tile in range(begin, end, BLOCK):
         index = tile + tl.arange(0, BLOCK)
         keys, live = load_keys(first, index, end)
@@ -346,7 +346,7 @@ def select_per_row(
 
 @functools.cache
 def resident_programs(device: torch.device) -> int:
-    """How many programs surely run at once. Members that wait for each other must all be running."""
+    """How many programs surely run at once, as members that wait for each other must."""
     if device.type == "cuda":
         return int(torch.cuda.get_device_properties(device).multi_processor_count)
     return 2

@@ -1,15 +1,14 @@
-"""Lets an engine import without the parts of its installation that top-k never touches.
+"""Lets SGLang import without the parts of its installation that the targets never touch.
 
-Each package in $DSV4_PLACEHOLDERS becomes an empty stand-in, but only when an engine's own module
+Each of these packages, if absent, becomes an empty stand-in, but only when SGLang's own module
 imports it: libraries that merely probe for it must still find it absent.
 """
 
 import importlib.machinery
-import os
 import sys
 import types
 
-PACKAGES = set(os.environ.get("DSV4_PLACEHOLDERS", "").split())
+PACKAGES = {"compressed_tensors", "gguf", "sentencepiece", "torchvision"}
 
 
 class Anything(type):
@@ -32,7 +31,7 @@ class Finder:
         frame = sys._getframe(1)
         while frame.f_globals["__name__"].startswith(("importlib", "_frozen_importlib")):
             frame = frame.f_back
-        if not frame.f_globals["__name__"].startswith(("sglang", "vllm")):
+        if not frame.f_globals["__name__"].startswith("sglang"):
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 

@@ -1,0 +1,56 @@
+"""Runs the suite on released engines.
+
+$DSV4_RELEASES holds one folder for each, such as `vllm-0.28.0`, and optionally `deps` for what
+they import. A release that is not there is skipped; tox fetches those that a CPU can run.
+"""
+
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+HERE = Path(__file__).parent
+
+
+class Release:
+    def __init__(self, name, reports):
+        root = Path(os.environ.get("DSV4_RELEASES", "")).resolve()
+        if not (root / name).is_dir():
+            pytest.skip(f"{name} is not under $DSV4_RELEASES")
+        self.name, self.reports = name, reports
+        path = [root / name, root / "deps", HERE / "site", os.environ.get("PYTHONPATH")]
+        self.environment = {
+            **os.environ,
+            "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
+        }
+        del self.environment["TRITON_INTERPRET"]
+
+    def verdicts(self, device, *arguments):
+        """Results by target and clause, from generated cases alone. None may be an error."""
+        command = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider"]
+        command += ["--dsv4-only", "--dsv4-no-pinned", "--dsv4-seed=0", "--dsv4-shrink-time=5"]
+        command += [f"--dsv4-device={device}", f"--dsv4-report={self.reports}", *arguments]
+        self.reports.mkdir(parents=True, exist_ok=True)
+        (self.reports / "report.json").unlink(missing_ok=True)
+        with (self.reports / "output.txt").open("w") as output:
+            subprocess.run(command, env=self.environment, stdout=output, stderr=output, check=False)
+        assert (self.reports / "report.json").exists(), (self.reports / "output.txt").read_text()
+        results = json.loads((self.reports / "report.json").read_text())["results"]
+        assert [result["detail"] for result in results if result["outcome"] == "error"] == []
+        return {(result["target"], result["clause"]): result for result in results}
+
+    def script(self, name, *arguments):
+        """The last line that one of the scripts here prints, as JSON."""
+        command = [sys.executable, HERE / name, *arguments]
+        return json.loads(subprocess.check_output(command, env=self.environment).splitlines()[-1])
+
+
+@pytest.fixture
+def release(request, tmp_path):
+    """Opens a release by name. Reports go to $DSV4_REPORTS, if that is set."""
+    folder = Path(os.environ.get("DSV4_REPORTS", tmp_path))
+    label = request.node.name.removeprefix("test_").translate(str.maketrans("[/", "--", "]"))
+    return lambda name: Release(name, folder / label)
