@@ -16,7 +16,7 @@ from pytest_dsv4.contracts.topk.case import Row
 from pytest_dsv4.contracts.topk.layout import Layout
 from pytest_dsv4.contracts.topk.pinned import Example, examples
 from pytest_dsv4.contracts.topk.strategies import Batches, FarApart, Interleaved, Oversized, overrun
-from pytest_dsv4.core.clauses import allows, claims, clause, feature, gpu, soak, takes
+from pytest_dsv4.core.clauses import allows, claims, clause, feature, gpu, graphs, soak, takes
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.topk.trial import TopkTrial
@@ -369,7 +369,7 @@ def current_stream(topk: TopkTrial) -> None:
     "required",
     cases=CHANGING,
     pinned=examples(SHORT_THEN_LONG),
-    needs=[allows("capturable"), gpu],
+    needs=[graphs],
 )
 def graph_replay(topk: TopkTrial) -> None:
     """A graph captured once is exact on every replay, as lengths and scores change in place."""
@@ -416,7 +416,7 @@ def repeatable(topk: TopkTrial) -> None:
     "claimed",
     cases=Batches(rows.one_of(rows.tied, ANY_LENGTH), steps=(2, 3), any_features=True),
     pinned=examples(SHORT_THEN_LONG, TIE_AT_RANK_K),
-    needs=[claims("repeatable"), allows("capturable"), gpu],
+    needs=[claims("repeatable"), graphs],
 )
 def replay_bits(topk: TopkTrial) -> None:
     """Each replay of a graph matches the eager call on the same input, in every bit."""

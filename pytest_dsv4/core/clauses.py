@@ -116,6 +116,13 @@ def allows(keyword: str) -> Need:
     )
 
 
+def graphs(scope: Scope) -> str | None:
+    """The target can be captured: in a real graph on a GPU, in an emulated one on a CPU."""
+    if "cuda" not in scope.target.keywords.devices:
+        return "the target never runs on a GPU, and so never in a graph"
+    return allows("capturable")(scope)
+
+
 def gpu(scope: Scope) -> str | None:
     return None if scope.device == "cuda" else "needs a GPU"
 

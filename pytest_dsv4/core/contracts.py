@@ -37,6 +37,7 @@ class Keywords:
     unavailable: str | None = None
     version: str | None = None
     path: str | None = None
+    simulated: str | None = None
 
     def __post_init__(self) -> None:
         require(self.devices, "devices must not be empty")
@@ -61,11 +62,13 @@ class Contract:
     """`module:class` of what a clause's body receives. Only the worker imports it."""
     refusal: Callable[[Any, Target], str | None]
     """Why a case is outside a target's limits, or None."""
+    stages: tuple[str, ...] = ()
+    """The contracts that it chains, if its targets are pipelines."""
 
 
 def contract_names() -> list[str]:
     folders = importlib.import_module(_PACKAGE).__path__
-    return sorted(module.name for module in pkgutil.iter_modules(folders))
+    return sorted(module.name for module in pkgutil.iter_modules(folders) if module.ispkg)
 
 
 def find_contract(name: object) -> Contract:

@@ -31,6 +31,8 @@ class Violation(Exception):
     def __init__(self, kind: Kind, seen: str) -> None:
         super().__init__(seen)
         self.kind: Kind = kind
+        self.stage: str | None = None
+        """In a pipeline, the name of the target that is to blame."""
 
 
 def unknown(what: str, given: object, valid: Iterable[object]) -> str:

@@ -62,6 +62,11 @@ def _convert(hint: Any, value: object, name: str) -> object:
     return value
 
 
+def first_breach(breaches: Mapping[str, object]) -> str | None:
+    """The wording of a contract's `refusal`, for the first of these that is true."""
+    return next((f"does not take {what}" for what, breach in breaches.items() if breach), None)
+
+
 def require(condition: object, message: str) -> None:
     if not condition:
         raise BadInput(message)

@@ -11,9 +11,10 @@ from typing import Any, TypeVar
 
 from pytest_dsv4.core.contracts import Contract, Keywords, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind, unknown
-from pytest_dsv4.core.plain import build
+from pytest_dsv4.core.plain import build, require
 
 C = TypeVar("C", bound=Callable[..., Any])
+T = TypeVar("T")
 
 _ATTRIBUTE = "_dsv4_target"
 
@@ -25,6 +26,8 @@ class Fault:
     clause: str
     """The clause that must catch it."""
     kinds: tuple[Kind, ...] = ("wrong",)
+    stage: str | None = None
+    """In a pipeline, the target that must be blamed."""
     timeout: float | None = None
     """A control that hangs ends by itself, so it needs a deadline shorter than that."""
 
@@ -42,6 +45,8 @@ class Target:
     source: str = ""
     """The module or file in which it was found, under the name `attribute`."""
     attribute: str = ""
+    stages: tuple[Target, ...] = ()
+    """For a pipeline, the targets that it chains."""
 
     def declared(self) -> dict[str, object]:
         """The keywords that differ from their defaults."""
@@ -70,10 +75,14 @@ def declare(
             described = _describe(code, label, find_contract(contract), keywords)
         except BadInput as problem:
             raise BadInput(f"target {label}: {problem}") from None
-        setattr(code, _ATTRIBUTE, dataclasses.replace(described, fault=fault))
-        return code
+        return attach(code, dataclasses.replace(described, fault=fault))
 
     return decorate
+
+
+def attach(code: T, described: Target) -> T:
+    setattr(code, _ATTRIBUTE, described)
+    return code
 
 
 def declaration(code: object) -> Target | None:
@@ -125,6 +134,7 @@ def _describe(
 ) -> Target:
     if inspect.iscoroutinefunction(code) or inspect.isgeneratorfunction(code):
         raise BadInput("a target must be a plain function or a class")
+    require(contract.inputs, f"a {contract.name} is declared with dsv4.pipeline, from its stages")
     keywords = build(contract.keywords, given, "keyword")
     inputs = frozenset(
         name for names in inputs_by_method(code, contract).values() for name in names

@@ -20,6 +20,8 @@ class Verdict:
     """The end of what the worker printed meanwhile."""
     seconds: float = 0
     """Time inside the target, less loading and compiling."""
+    stage: str | None = None
+    """In a pipeline, the name of the target that is to blame."""
     simulated: tuple[str, ...] = ()
     spoils_worker: bool = False
     """The worker's CUDA state can no longer be trusted."""

@@ -34,7 +34,8 @@ _COMPILERS = (
 
 @dataclass(frozen=True)
 class Activity:
-    in_target: bool = False
+    target: str | None = None
+    """The name of the target that is running, or None for the harness."""
     waiting: str | None = None
     """Either "compiling", "loading" or None."""
 
@@ -52,24 +53,24 @@ class Reporter:
         threading.Thread(target=self._sample, args=(threading.get_ident(),), daemon=True).start()
 
     @contextlib.contextmanager
-    def in_target(self) -> Iterator[None]:
-        outer = self._now.in_target
-        self._enter(True)
+    def in_target(self, name: str) -> Iterator[None]:
+        outer = self._now.target
+        self._enter(name)
         try:
             yield
         finally:
             self._enter(outer)
 
-    def _enter(self, in_target: bool) -> None:
+    def _enter(self, target: str | None) -> None:
         with self.lock:
-            self._change(Activity(in_target))
+            self._change(Activity(target))
 
     def _sample(self, thread: int) -> None:
         while True:
             time.sleep(_SAMPLE_SECONDS)
             with self.lock:
                 waiting = waiting_for(sys._current_frames().get(thread))
-                self._change(Activity(self._now.in_target, waiting))
+                self._change(Activity(self._now.target, waiting))
 
     def _change(self, activity: Activity) -> None:
         if activity != self._now:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 import torch
 
@@ -20,8 +20,11 @@ def _side_stream() -> torch.cuda.Stream:
 
 
 @contextlib.contextmanager
-def on_side_stream() -> Iterator[None]:
+def on_side_stream(device: torch.device) -> Iterator[None]:
     """Leave the default stream, as an engine does. Capture is not allowed there."""
+    if device.type != "cuda":
+        yield
+        return
     torch.cuda.synchronize()
     with torch.cuda.stream(_side_stream()):
         yield
@@ -32,25 +35,39 @@ def delay_stream() -> None:
     torch.cuda._sleep(_DELAY_CYCLES)  # type: ignore[no-untyped-call]
 
 
-def capture(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:
-    """Record `work`, and return what replays it. Warm it up first, on the side stream."""
+def capture(
+    subject: Subject, work: Callable[[], object], on_device: Iterable[torch.Tensor]
+) -> Callable[[], None]:
+    """Record `work`, and return what replays it. Warm it up first, on the side stream.
+
+    On a CPU the graph is emulated, and `on_device` says which inputs stand for device memory.
+    """
+    try:
+        if subject.device.type == "cuda":
+            return _capture_on_gpu(subject, work)
+        from pytest_dsv4.harness import emulation  # only a CPU worker has the interpreter
+
+        return emulation.capture(subject, work, on_device)
+    except Violation as problem:
+        problem.args = (f"during graph capture: {problem}",)
+        raise
+
+
+def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
-    with subject.running(), on_side_stream():
+    with subject.running(), on_side_stream(subject.device):
         # Not `torch.cuda.graph`, which collects garbage and empties the allocator every time.
         graph.capture_begin()
         try:
             work()
-        except BaseException as problem:
+        except BaseException:
             subject.spoils_worker = True
             with contextlib.suppress(RuntimeError):
                 graph.capture_end()
-            if isinstance(problem, Violation):
-                raise Violation(problem.kind, f"during graph capture: {problem}") from problem
             raise
         try:
             graph.capture_end()
         except RuntimeError as problem:
             subject.spoils_worker = True
-            seen = f"graph capture failed: {str(problem).splitlines()[0]}"
-            raise Violation("exception", seen) from problem
+            raise Violation("exception", str(problem).splitlines()[0]) from problem
     return graph.replay

@@ -45,6 +45,8 @@ def repair() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
     _wrap(interpreter.GridExecutor, "__call__", _launch)
+    # Engines ask this, and a torch with no GPU raises.
+    torch.cuda.is_current_stream_capturing = lambda: False
     # The overflow checks end in an assertion that is off outside debug mode, and triple the time.
     builder = interpreter.interpreter_builder
     builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)

@@ -9,7 +9,7 @@ import importlib.util
 import pkgutil
 import sys
 import traceback
-from collections.abc import Callable
+from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
 from typing import Any
@@ -27,15 +27,26 @@ def discover(source: str) -> list[Target]:
             modules[found.name] = _load(found.name)
     targets: dict[int, Target] = {}
     for origin, declaring in modules.items():
-        for attribute, code in list(vars(declaring).items()):
+        for attribute, code in _members(declaring):
             if (target := declaration(code)) and id(code) not in targets:
                 targets[id(code)] = dataclasses.replace(target, source=origin, attribute=attribute)
     return list(targets.values())
 
 
-def code_of(target: Target) -> Callable[..., Any]:
-    code: Callable[..., Any] = getattr(_load(target.source), target.attribute)
+def code_of(target: Target) -> Any:
+    members = _members(_load(target.source))
+    code = next((code for attribute, code in members if attribute == target.attribute), None)
+    if code is None:
+        raise BadInput(f"{target.source} declared {target.attribute} once, and now does not")
     return code
+
+
+def _members(module: ModuleType) -> Iterator[tuple[str, object]]:
+    """A module's values, and the items of its lists, which is how a factory returns targets."""
+    for name, value in list(vars(module).items()):
+        yield name, value
+        if type(value) in (list, tuple):
+            yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
 
 
 def _load(source: str) -> ModuleType:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import faulthandler
-import functools
 import importlib.metadata
 import os
 import pkgutil
@@ -40,7 +39,6 @@ class Service:
         self._on_failure = on_failure
         self._device = device
         self._reporter = reporter
-        self._subject = functools.cache(self._load)
         if device == "cpu":
             os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
             torch.set_num_threads(1)  # the tensors are small, and xdist wants the cores
@@ -64,11 +62,13 @@ class Service:
         return loading.discover(source)
 
     def judge(self, target: Target, clause: str, case: Case) -> Verdict:
+        assert self._device is not None
         try:
-            subject = self._subject(target)
+            self._prepare()
+            subject = Subject(target, loading.code_of(target), self._device, self._reporter)
         except BadInput as problem:
             return Verdict("error", detail=str(problem))
-        subject.simulated.clear()
+        involved = [subject, *subject.stages]
         launches = self._interpreted_launches()
         try:
             _run(subject, clause, case)
@@ -76,16 +76,15 @@ class Service:
         except Exception as problem:
             self._on_failure(problem)
             verdict = _verdict_for(problem)
-        simulated = set(subject.simulated)
+        blind_spot = next(filter(None, (part.blind_spot for part in involved)), None)
+        if blind_spot and verdict.kind in ("wrong", "unstable"):
+            verdict = Verdict("not-run", detail=blind_spot)
+        simulated = {what for part in involved for what in part.simulated}
+        simulated.update(filter(None, (part.target.keywords.simulated for part in involved)))
         if self._interpreted_launches() > launches:
             simulated.add("Triton kernels ran in the interpreter")
-        spoils = verdict.spoils_worker or subject.spoils_worker
+        spoils = verdict.spoils_worker or any(part.spoils_worker for part in involved)
         return dataclasses.replace(verdict, simulated=tuple(simulated), spoils_worker=spoils)
-
-    def _load(self, target: Target) -> Subject:
-        assert self._device is not None
-        self._prepare()
-        return Subject(target, self._device, self._reporter)
 
     def _prepare(self) -> None:
         if self._device == "cpu":
@@ -107,7 +106,7 @@ def _run(subject: Subject, clause: str, case: Case) -> None:
 
 def _verdict_for(problem: Exception) -> Verdict:
     if isinstance(problem, Violation):
-        return Verdict("violation", problem.kind, str(problem))
+        return Verdict("violation", problem.kind, str(problem), stage=problem.stage)
     if isinstance(problem, NotRun):
         return Verdict("not-run", detail=str(problem))
     if isinstance(problem, AdapterError):

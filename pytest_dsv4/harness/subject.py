@@ -22,14 +22,22 @@ Inputs = Mapping[str, object]
 class Subject:
     """A loaded target, on a device."""
 
-    def __init__(self, target: Target, device: Device, reporter: Reporter) -> None:
+    def __init__(self, target: Target, code: Any, device: Device, reporter: Reporter) -> None:
         self.target = target
         self.device = torch.device(device)
-        self.code = loading.code_of(target)
-        self.named = inputs_by_method(self.code, find_contract(target.contract))
+        self.code = code
         self.simulated: set[str] = set()
+        self.blind_spot: str | None = None
+        """Set when a wrong result may be the fault of an emulation, and so proves nothing."""
         self.spoils_worker = False
         self._reporter = reporter
+        self.stages: list[Subject] = []
+        self.named: dict[str, list[str]] = {}
+        if target.stages:
+            pairs = zip(target.stages, code.stages, strict=True)
+            self.stages = [Subject(*pair, device, reporter) for pair in pairs]
+        else:
+            self.named = inputs_by_method(code, find_contract(target.contract))
 
     def start(self, inputs: Inputs) -> Instance:
         """What to call during one case. A class target is built here."""
@@ -47,11 +55,20 @@ class Subject:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The span in which a hang or a crash is the target's. It ends when the device is idle."""
-        with self._reporter.in_target():
+        with self._reporter.in_target(self.target.name):
             try:
                 yield
             finally:
                 self._drain()
+
+    @contextlib.contextmanager
+    def answerable(self) -> Iterator[None]:
+        """A violation in here is this stage's, unless an inner span has named another."""
+        try:
+            yield
+        except Violation as violation:
+            violation.stage = violation.stage or self.target.name
+            raise
 
     def _drain(self) -> None:
         if self.device.type == "cuda":

@@ -13,7 +13,7 @@ from types import TracebackType
 from typing import Any, Protocol
 
 from pytest_dsv4.core.contracts import Case, Device
-from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.errors import BadInput, Kind
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.activity import Activity
@@ -43,7 +43,7 @@ class _Clock:
 
     in_target: float = 0
     elsewhere: float = 0
-    target_ran: bool = False
+    last_target: str | None = None
 
 
 class _Lost(Exception):
@@ -96,10 +96,10 @@ class Worker:
         except WorkerError as problem:
             return Verdict("error", detail=str(problem))
         except _Lost as lost:
-            if lost.hung:
-                return Verdict("violation", "hang", str(lost), lost.output, clock.in_target)
-            if clock.target_ran:
-                return Verdict("violation", "crash", str(lost), lost.output, clock.in_target)
+            if clock.last_target:
+                kind: Kind = "hang" if lost.hung else "crash"
+                stage = clock.last_target if target.stages else None
+                return Verdict("violation", kind, str(lost), lost.output, clock.in_target, stage)
             if used:  # an earlier case may have left it in this state
                 return self.judge(target, clause, case, timeout)
             return Verdict("error", detail=f"{lost} before the target ran", output=lost.output)
@@ -166,17 +166,17 @@ class Worker:
             message = child.connection.recv() if child.connection.poll(_POLL_SECONDS) else activity
             # Capped, so that time for which this process was itself stopped does not count.
             elapsed, last = min(time.monotonic() - last, 5 * _POLL_SECONDS), time.monotonic()
-            if activity.in_target and not activity.waiting:
+            if activity.target and not activity.waiting:
                 clock.in_target += elapsed
             else:
                 clock.elsewhere += elapsed
             if not isinstance(message, Activity):
                 return message
             activity = message
-            clock.target_ran |= activity.in_target
+            clock.last_target = activity.target or clock.last_target
             if activity.waiting:
                 clock.in_target = 0  # the wait began some time before it was noticed
-            if activity.in_target and clock.in_target > timeout:
+            if activity.target and clock.in_target > timeout:
                 stack = self._last_stack(child)
                 raise _Lost(f"no answer within {timeout:.3g} s", stack, hung=True)
             if clock.elsewhere > self._load_timeout:

@@ -18,7 +18,7 @@ from pytest_dsv4.plugin.plan import Check, Plan
 from pytest_dsv4.plugin.progress import Progress
 from pytest_dsv4.report.results import Result
 
-_SHOWN_ELSEWHERE = ("name", "version", "path", "unavailable")
+_SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable")
 
 
 class Runner:
@@ -65,6 +65,7 @@ class Runner:
     def _result(self, check: Check, clause: Clause, finding: Finding, seconds: float) -> Result:
         target, verdict, case = check.target, finding.verdict, finding.case
         declared = target.declared().items()
+        fault = target.fault if check.as_control else None
         return Result(
             target=target.name,
             clause=clause.id,
@@ -76,12 +77,14 @@ class Runner:
             kind=verdict.kind,
             cases=finding.cases,
             detail=verdict.detail,
+            blamed=verdict.stage,
             output=verdict.output if verdict.outcome != "not-run" else "",
             version=target.keywords.version,
             path=target.keywords.path or target.attribute,
             simulated=sorted(finding.simulated),
             declared={name: value for name, value in declared if name not in _SHOWN_ELSEWHERE},
-            expected_kinds=list(target.fault.kinds) if check.as_control and target.fault else [],
+            expected_kinds=list(fault.kinds) if fault else [],
+            expected_blame=fault.stage if fault else None,
             case=dataclasses.asdict(cast(Any, case)) if case else None,
             case_text=case.describe() if case else "",
             case_origin=finding.origin,

@@ -24,15 +24,17 @@ def failure_message(result: Result) -> str:
         title = f"the control {result.target} survived {result.clause} ({where})"
         body = [f"{result.cases} cases passed; expected: {' or '.join(result.expected_kinds)}"]
     else:
-        title = f"{result.clause} [{result.level}] violated by {result.target} ({where})"
+        culprit = f"{result.blamed}, in {result.target}" if result.blamed else result.target
+        title = f"{result.clause} [{result.level}] violated by {culprit} ({where})"
         seen = result.detail if result.kind == "wrong" else f"{result.kind}: {result.detail}"
         body = [result.rule, _block(_CASE_LABELS[result.case_origin], result.case_text), seen]
         if not result.repeats:
             body.append("It did not repeat in a fresh worker: a race, or state from earlier cases.")
         if result.is_control:
-            body.append(f"This control should fail as: {' or '.join(result.expected_kinds)}")
+            blame = f", blaming {result.expected_blame}" if result.expected_blame else ""
+            body.append(f"This control should fail as: {' or '.join(result.expected_kinds)}{blame}")
     body += [f"simulated: {what}" for what in result.simulated]
-    if result.output:
+    if result.output and result.kind not in ("wrong", "unstable", "stray-write"):
         body.append(_block("worker output", "\n" + result.output))
     return printable("\n".join((title, textwrap.indent("\n".join(body), "  "))))
 

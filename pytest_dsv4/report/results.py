@@ -25,6 +25,8 @@ class Result:
     """Distinct cases judged, up to and including the first that failed."""
     detail: str = ""
     """What was seen, or why the clause did not run."""
+    blamed: str | None = None
+    """In a pipeline, the stage that broke its contract first."""
     output: str = ""
     version: str | None = None
     path: str | None = None
@@ -34,6 +36,7 @@ class Result:
     """The target's limits and claims."""
     expected_kinds: list[Kind] = field(default_factory=list)
     """For a negative control, the violations that count as catching it."""
+    expected_blame: str | None = None
     case: dict[str, Any] | None = None
     case_text: str = ""
     case_origin: str = ""
@@ -52,5 +55,5 @@ class Result:
     @property
     def fails_run(self) -> bool:
         if self.is_control and self.checked:
-            return self.kind not in self.expected_kinds
+            return self.kind not in self.expected_kinds or self.blamed != self.expected_blame
         return self.outcome in ("violation", "error")

@@ -68,6 +68,7 @@ def _controls(results: Sequence[Result]) -> Iterator[str]:
         if result.outcome == "violation":
             verdict = "WRONG KIND:" if result.fails_run else "caught:"
             text = f"{verdict} {result.kind}, at case {result.cases}"
+            text += f", blaming {result.blamed}" if result.blamed else ""
         else:
             text = {"pass": "SURVIVED", "error": "ERROR", "not-run": "-"}[result.outcome]
         rows.append((result.target, result.clause, text))

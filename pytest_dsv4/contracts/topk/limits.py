@@ -15,7 +15,7 @@ from pytest_dsv4.contracts.topk.case import (
     TopkCase,
 )
 from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.plain import first_breach, require
 from pytest_dsv4.core.targets import Target
 
 _LEAST_MAX_WIDTH = 4096
@@ -97,4 +97,4 @@ def refusal(case: TopkCase, target: Target) -> str | None:
         **{name: on and name not in target.features for name, on in given.items()},
         **{f"a call without {name}": not given[name] for name in limits.requires},
     }
-    return next((f"does not take {what}" for what, breach in breaches.items() if breach), None)
+    return first_breach(breaches)

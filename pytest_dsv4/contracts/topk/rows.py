@@ -8,25 +8,18 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import TypeVar, get_args
+from typing import get_args
 
-from hypothesis import strategies as st
-
+from pytest_dsv4.contracts.drawing import Drawing
 from pytest_dsv4.contracts.topk.case import Place, Row, Scores
-
-T = TypeVar("T")
 
 
 @dataclass(frozen=True)
-class Room:
+class Room(Drawing):
     """Draws one row's choices, for a given k and a greatest length that is more than k."""
 
-    draw: st.DrawFn
     k: int
     longest: int
-
-    def pick(self, *options: T) -> T:
-        return self.draw(st.sampled_from(options))
 
     def place(self) -> Place:
         return self.pick("scattered", *get_args(Place))

@@ -5,27 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable, Mapping
 from types import ModuleType
-from typing import Any, TypeVar
 
 import torch
 
+from pytest_dsv4.controls import declaring
 from pytest_dsv4.controls.copies import fresh_copy
-from pytest_dsv4.core.errors import Kind
-from pytest_dsv4.core.targets import Fault, declare
 from pytest_dsv4.reference.topk import kernels
 
-C = TypeVar("C", bound=Callable[..., Any])
-
-
-def control(
-    name: str, clause: str, *kinds: Kind, timeout: float | None = None, **keywords: object
-) -> Callable[[C], C]:
-    fault = Fault(f"topk.{clause}", kinds or ("wrong",), timeout)
-    return declare("topk", {"name": f"controls/{name}", **keywords}, fault)
-
-
-def variant(name: str, **keywords: object) -> Callable[[C], C]:
-    return declare("topk", {"name": f"variants/{name}", **keywords})
+control = functools.partial(declaring.control, "topk")
+variant = functools.partial(declaring.variant, "topk")
 
 
 def mutant(steps: Mapping[str, object], persistent: bool = False) -> type:

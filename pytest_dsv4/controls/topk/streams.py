@@ -65,7 +65,7 @@ class PlanMovesItsBuffer:
         kernels.select_per_row(scores, self._plans[-1], out, max_seq_len)
 
 
-@control("other-kernel-in-graphs", "replay-bits", "unstable", repeatable=True, devices="cuda")
+@control("other-kernel-in-graphs", "replay-bits", "unstable", repeatable=True)
 def other_kernel_in_graphs(
     scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
 ) -> None:

@@ -1,0 +1,51 @@
+"""Chains targets, so that one graph holds a producer and its consumer."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from pytest_dsv4.core.contracts import Keywords, find_contract
+from pytest_dsv4.core.plain import build, require
+from pytest_dsv4.core.targets import Fault, Target, attach, declaration
+
+
+class Pipeline:
+    def __init__(self, stages: Sequence[object]) -> None:
+        self.stages = stages
+
+
+def pipeline(*stages: object, name: str | None = None) -> Pipeline:
+    """A `metadata` target feeding a `topk` target. Assign the result to a name in your module."""
+    return chain(stages, name)
+
+
+def chain(stages: Sequence[object], name: str | None, fault: Fault | None = None) -> Pipeline:
+    targets = tuple(filter(None, map(declaration, stages)))
+    wanted = find_contract("pipeline").stages
+    require(
+        len(targets) == len(stages) and tuple(t.contract for t in targets) == wanted,
+        f"a pipeline takes one target of each of these contracts, in order: {', '.join(wanted)}",
+    )
+    each = [target.keywords for target in targets]
+    devices = [device for device in each[0].devices if all(device in k.devices for k in each)]
+    require(devices, "the stages of a pipeline must share a device")
+    name = name or "+".join(target.name for target in targets)
+    keywords = {
+        "name": name,
+        "devices": devices,
+        "capturable": all(k.capturable for k in each),
+        "unavailable": next(filter(None, (k.unavailable for k in each)), None),
+        "version": ", ".join(dict.fromkeys(k.version for k in each if k.version)) or None,
+        "path": ", then ".join(target.keywords.path or target.name for target in targets),
+    }
+    described = Target(
+        name=name,
+        contract="pipeline",
+        inputs=frozenset(),
+        features=frozenset(),
+        keywords=build(Keywords, keywords, "keyword"),
+        code="+".join(target.code for target in targets),
+        fault=fault,
+        stages=targets,
+    )
+    return attach(Pipeline(stages), described)

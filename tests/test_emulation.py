@@ -1,0 +1,111 @@
+"""Emulated graphs against real ones: each pattern gets the verdict that a GPU gives it."""
+
+import contextlib
+import ctypes
+
+import pytest
+import torch
+
+from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.harness import emulation, graphs
+
+
+class Subject:
+    """The part of a subject that capture uses."""
+
+    blind_spot = None
+
+    def __init__(self, device):
+        self.device, self.simulated = torch.device(device), set()
+
+    def running(self):
+        return contextlib.nullcontext()
+
+
+@pytest.fixture(params=["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def device(request, interpreter):
+    return request.param
+
+
+def replayed(work, device):
+    """`work` captured on [1, 2, 0], and replayed on [3, 0, 2]."""
+    x, results = torch.tensor([1, 2, 0], device=device), []
+    work(x)
+    replay = graphs.capture(Subject(device), lambda: results.append(work(x).clone()), [x])
+    x.copy_(torch.tensor([3, 0, 2]))
+    replay()
+    return results[0].tolist()
+
+
+def changed_in_place(x):
+    y = torch.zeros_like(x)
+    y[1:] += x[:2]
+    return y.unsqueeze_(0).mul_(2)
+
+
+CAPTURABLE = {
+    "arithmetic": lambda x: (x * 2 + torch.arange(3, device=x.device)).cumsum(0),
+    "in place, through views": changed_in_place,
+    "several results": lambda x: x.sort().indices,
+    "out=": lambda x: torch.add(x, 1, out=torch.empty_like(x)),
+    "gather": lambda x: x[x.clamp(max=2)],
+    "masked fill": lambda x: x.masked_fill(x == 0, 7),
+    "sized repeat": lambda x: x.repeat_interleave(x * 0 + 2, output_size=6),
+    "one hot": lambda x: torch.nn.functional.one_hot(x, 4),
+    "host values": lambda x: x + int(torch.arange(4).sum()),
+}
+READS_THE_DEVICE = {
+    "item": lambda x: x + x.max().item(),
+    "branch": lambda x: x if x.sum() > 0 else -x,
+    "slice bound": lambda x: x[: x[0]],
+    "tolist": lambda x: x + x.tolist()[0],
+    "cpu": lambda x: x.cpu(),
+    "boolean index": lambda x: x[x > 0],
+    "nonzero": lambda x: (x + 0).nonzero(),
+    "unsized repeat": lambda x: x.repeat_interleave(x),
+    "through a buffer": lambda x: x + int(torch.zeros_like(x).copy_(x)[0]),
+}
+
+
+@pytest.mark.parametrize("name", CAPTURABLE)
+def test_a_replay_reads_the_new_values(name, device):
+    work = CAPTURABLE[name]
+    assert replayed(work, device) == work(torch.tensor([3, 0, 2])).tolist()
+
+
+@pytest.mark.parametrize("name", READS_THE_DEVICE)
+def test_reading_the_device_during_capture_is_refused(name, device):
+    with pytest.raises(RuntimeError, match=r"(?i)captur"):
+        replayed(READS_THE_DEVICE[name], device)
+
+
+def test_python_values_are_frozen_and_capture_itself_runs_nothing(device):
+    counter, step = torch.zeros(1, device=device), [1]
+    replay = graphs.capture(Subject(device), lambda: counter.add_(step[0]), [counter])
+    assert counter.item() == 0
+    step[0] = 10
+    replay()
+    replay()
+    assert counter.item() == 2
+
+
+def test_random_operators_are_not_taken_for_native_code(interpreter):
+    x = torch.zeros(3)
+    emulation.capture(Subject("cpu"), lambda: x.copy_(torch.rand(3)), [x])()
+    assert x.all()
+
+
+def test_native_code_is_not_blamed_for_what_was_not_recorded(interpreter):
+    x, out = torch.ones(3), torch.zeros(3)
+    source, destination = x.data_ptr(), out.data_ptr()
+
+    def hidden():
+        out.fill_(-1)
+        ctypes.memmove(destination, source, 12)
+
+    with pytest.raises(NotRun, match="native code"):
+        emulation.capture(Subject("cpu"), hidden, [x, out])
+
+    subject = Subject("cpu")
+    emulation.capture(subject, lambda: ctypes.memmove(out.data_ptr(), source, 12), [x, out])
+    assert "native code" in subject.blind_spot
