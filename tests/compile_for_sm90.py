@@ -5,7 +5,6 @@ Run as a script, since it needs a process in which Triton's interpreter is off.
 
 import hashlib
 import json
-import sys
 
 import torch
 import triton
@@ -26,7 +25,7 @@ class NoGpu:
         return 0
 
 
-def main(names):
+def main():
     triton.runtime.driver.set_active(NoGpu())
     binaries = []
     run = JITFunction.run
@@ -41,9 +40,8 @@ def main(names):
     for target in targets:
         code = loading.code_of(target)
         # Only those that have a kernel of their own: the rest are host code around the reference.
-        if not (target.name.startswith("reference/") or hasattr(code, "module")):
-            continue
-        if names and target.name not in names:
+        own_kernel = target.name.startswith("reference/") or hasattr(code, "module")
+        if target.contract != "topk" or not own_kernel:
             continue
         select = code(torch.device("cpu")) if isinstance(code, type) else code
         dtype = torch.bfloat16 if "bfloat16" in target.name else torch.float32
@@ -62,4 +60,4 @@ def main(names):
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    main()

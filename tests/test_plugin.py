@@ -110,7 +110,7 @@ def test_loading_the_plugin_imports_no_torch_and_changes_nothing(repo):
 def test_dsv4_only_loads_no_conftest_and_no_test(repo):
     repo.write("conftest.py", "raise RuntimeError")
     repo.write("test_host.py", "raise RuntimeError")
-    result = repo.run("--dsv4-only", "-m", "hardened", "-k", "negative and persistent")
+    result = repo.run("--dsv4-only", "-m", "hardened", "-k", "topk.negative and persistent")
     result.stdout.fnmatch_lines(["dsv4: targets reference (none of * is installed)"])
     assert list(repo.results()) == [("topk.negative-length", "reference/persistent")]
     assert repo.report()["results"][0]["simulated"] == ["Triton kernels ran in the interpreter"]
@@ -256,11 +256,11 @@ def test_a_bad_target_file_gets_one_message(repo, source, expected):
     ("argument", "expected"),
     [
         ("--dsv4-target=refrence", "(did you mean 'reference'?); valid: reference,"),
-        ("--dsv4-target=reference/persistant", "valid: reference/per-row, reference/persistent"),
+        ("--dsv4-target=reference/persistant", "reference/per-row"),
         ("--dsv4-target=vllm", "needs vllm, which is not installed"),
         ("--dsv4-target=absent.py", "absent.py does not exist"),
         ("dsv4/test_topk.py::topk.exact[reference/per-row]", "did you mean 'topk.exact-set'"),
-        (f"{ONE_CLAUSE}[mine]", "unknown target 'mine'; valid: reference/per-row"),
+        (f"{ONE_CLAUSE}[mine]", "unknown target 'mine'; valid: reference/"),
         ("--dsv4-profile=fast", "valid: smoke, ci, soak"),
         ("--dsv4-device=cuda", "sees no GPU"),
         ("--dsv4-timeout=nan", "--dsv4-timeout must be a number of seconds above 0"),

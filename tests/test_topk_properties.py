@@ -1,7 +1,7 @@
 """What must hold of every case that the top-k clauses generate."""
 
-import hypothesis
 import pytest
+from generating import all_cases, generated
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.topk.limits import refusal
@@ -21,27 +21,6 @@ def five_lines(**keywords):
     def select(scores, lengths, out): ...
 
     return declaration(dsv4.target("topk", **keywords)(select))
-
-
-def generated(clause, scope, count):
-    cases = []
-
-    @hypothesis.seed(0)
-    @hypothesis.settings(max_examples=count, database=None, deadline=None)
-    @hypothesis.given(clause.cases(scope))
-    def keep(case):
-        cases.append(case)
-
-    keep()
-    return cases
-
-
-def all_cases(target, device, count):
-    scope = Scope(target, device, "soak")
-    for clause in CLAUSES.values():
-        if not clause.obstacle(scope):
-            for case in (*generated(clause, scope, count), *clause.pinned(scope)):
-                yield clause, case
 
 
 TARGETS = {

@@ -1,0 +1,33 @@
+"""What a gate target may declare."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_dsv4.contracts.gate.case import GateCase, bounded_at_least
+from pytest_dsv4.core.contracts import Keywords
+from pytest_dsv4.core.plain import first_breach, require
+from pytest_dsv4.core.targets import Target
+
+
+@dataclass(frozen=True)
+class GateKeywords(Keywords):
+    setting: str = "enable_adaptive_verification"
+    """What a refusal must tell the user to turn off."""
+    bounded_graphs: bool = False
+    """A claim: it accepts a `UNIFORM_BATCH` backend whose bound is high enough."""
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.setting, "setting must not be empty")
+
+
+def limits_of(target: Target) -> GateKeywords:
+    assert isinstance(target.keywords, GateKeywords)
+    return target.keywords
+
+
+def refusal(case: GateCase, target: Target) -> str | None:
+    """Without the claim, either answer to a high enough bound is legal."""
+    bounded = any(bounded_at_least(backend, case.max_query_len) for backend in case.backends)
+    return first_breach({"bounded graphs": bounded and not limits_of(target).bounded_graphs})

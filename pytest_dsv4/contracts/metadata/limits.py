@@ -1,0 +1,115 @@
+"""What a metadata target may declare, and which cases that rules out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_dsv4.contracts.metadata.case import (
+    MAX_CONTEXT,
+    MAX_NEXT_N,
+    MAX_RATIO,
+    Batch,
+    MetadataCase,
+)
+from pytest_dsv4.core.contracts import Keywords
+from pytest_dsv4.core.plain import first_breach, require
+from pytest_dsv4.core.targets import Target
+
+
+@dataclass(frozen=True)
+class MetadataKeywords(Keywords):
+    # Limits.
+    next_n: tuple[int, ...] = tuple(range(1, MAX_NEXT_N + 1))
+    compress_ratios: tuple[int, ...] = (1, 2, 4, 128)
+    max_context: int = MAX_CONTEXT
+    pad_length: int | None = 0
+    least_context: int = 0
+    ragged: bool | None = None
+    token_padding: bool = True
+    idle_batches: bool = True
+    short_lengths: bool = True
+    # Claims.
+    device_query_lengths: bool = False
+    varlen_graphs: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(
+            self.next_n and all(1 <= n <= MAX_NEXT_N for n in self.next_n),
+            f"each next_n must be 1 to {MAX_NEXT_N}",
+        )
+        require(
+            self.compress_ratios and all(1 <= n <= MAX_RATIO for n in self.compress_ratios),
+            f"each compress ratio must be 1 to {MAX_RATIO}",
+        )
+        require(self.max_context >= 1024, "max_context must be at least 1024")
+        require(self.pad_length in (0, 1, None), "pad_length must be 0, 1 or None")
+        require(self.least_context in (0, 1), "least_context must be 0 or 1")
+        require(
+            self.token_padding or self.pad_length != 0,
+            "requests of length 0 leave tokens to pad: with token_padding=False, "
+            "pad_length must be 1 or None",
+        )
+        for claim in ("device_query_lengths", "varlen_graphs"):
+            if getattr(self, claim):
+                require(
+                    self.ragged is not False,
+                    f"{claim} is about ragged batches, so not with ragged=False",
+                )
+                require(max(self.next_n) > 1, f"{claim} needs a next_n above 1")
+        require(
+            self.token_padding or not self.varlen_graphs or max(self.next_n) > 2,
+            "with token_padding=False, varlen_graphs needs a next_n above 2",
+        )
+        require(self.capturable or not self.varlen_graphs, "varlen_graphs needs capturable=True")
+
+
+def limits_of(target: Target) -> MetadataKeywords:
+    assert isinstance(target.keywords, MetadataKeywords)
+    return target.keywords
+
+
+def takes_ragged(target: Target) -> bool:
+    """Unless it says, a target takes ragged batches if it is told where each request starts."""
+    declared = limits_of(target).ragged
+    told = bool(target.inputs & {"query_start_loc", "query_start_loc_cpu"})
+    return told if declared is None else declared
+
+
+def ratios_of(target: Target) -> tuple[int, ...]:
+    told = "compress_ratio" in target.features
+    return tuple(sorted(limits_of(target).compress_ratios)) if told else (1,)
+
+
+def refusal(case: MetadataCase, target: Target) -> str | None:
+    limits = limits_of(target)
+    breaches = {
+        f"next_n {case.next_n}": case.next_n not in limits.next_n,
+        f"compress ratio {case.compress_ratio}": case.compress_ratio not in ratios_of(target),
+        "block_table": case.table_width and "block_table" not in target.features,
+        "a call without block_table": not case.table_width and "block_table" in limits.requires,
+    }
+    steps = (_batch_refusal(batch, case.next_n, target) for batch in case.steps)
+    return first_breach(breaches) or next(filter(None, steps), None)
+
+
+def _batch_refusal(batch: Batch, next_n: int, target: Target) -> str | None:
+    limits, ragged = limits_of(target), takes_ragged(target)
+    requests = list(zip(batch.lengths, batch.queries, strict=True))
+    short = {length for length, query in requests if length < query}
+    told_depth = ragged or "max_query_len" in target.features
+    return first_breach(
+        {
+            "a ragged batch": not ragged and not batch.uniform,
+            "fewer than next_n tokens a request": not told_depth and batch.max_query_len != next_n,
+            "token padding": not limits.token_padding and batch.num_tokens > sum(batch.queries),
+            "query lengths that only the device has": batch.cpu_queries is not None
+            and not limits.device_query_lengths,
+            "a length below its query's": not limits.short_lengths
+            and short - {limits.pad_length or None},
+            "a batch with no live request": not limits.idle_batches and not any(batch.queries),
+            f"contexts past {limits.max_context}": any(
+                n > limits.max_context for n in batch.lengths
+            ),
+        }
+    )

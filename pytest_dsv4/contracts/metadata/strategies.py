@@ -1,0 +1,109 @@
+"""Strategies for whole metadata cases, and the fitting of pinned ones."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+from hypothesis import strategies as st
+
+from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.metadata.batches import BatchKind, Engine
+from pytest_dsv4.contracts.metadata.case import MAX_CONTEXT, Batch, MetadataCase, blocks_for
+from pytest_dsv4.contracts.metadata.limits import limits_of, ratios_of, refusal, takes_ragged
+from pytest_dsv4.core.clauses import Scope
+
+Steps = Callable[[Engine], Sequence[Batch]]
+
+
+def one(*kinds: BatchKind) -> Steps:
+    return lambda engine: [engine.pick(*kinds)(engine)]
+
+
+def then(first: BatchKind, *later: BatchKind) -> Steps:
+    """`first`, then one to three steps of the `later` kinds."""
+
+    def steps(engine: Engine) -> list[Batch]:
+        rest = (engine.pick(*later)(engine) for _ in range(engine.pick(1, 2, 3)))
+        return [first(engine), *rest]
+
+    return steps
+
+
+@dataclass(frozen=True)
+class Decodes:
+    steps: Steps
+    least_next_n: int = 1
+    """Where the target allows as much."""
+    shortest: int = 1
+    longest: tuple[int, ...] = (700, 700, 5000, MAX_CONTEXT)
+    slots: tuple[int, ...] = (2, 3, 4, 6, 8, 33, 64, 100, 256)
+    cpu_slots: tuple[int, ...] = (2, 3, 4, 6)
+    at_request_limit: bool = False
+    compressed: bool = False
+    tabled: bool = False
+
+    def __call__(self, scope: Scope) -> st.SearchStrategy[MetadataCase]:
+        return st.composite(lambda draw: self.draw_case(Drawing(draw), scope))()
+
+    def draw_case(self, drawing: Drawing, scope: Scope, next_n: int = 0) -> MetadataCase:
+        limits, pick = limits_of(scope.target), drawing.pick
+        least = min(self.least_next_n, max(limits.next_n))
+        next_n = next_n or pick(*sorted(n for n in limits.next_n if n >= least))
+        slots = pick(*(self.slots if scope.device == "cuda" else self.cpu_slots))
+        longest = min(pick(*self.longest), limits.max_context)
+        ragged = takes_ragged(scope.target)
+        engine = Engine(drawing.draw, limits, ragged, next_n, slots, self.shortest, longest)
+        steps = self.steps(engine)
+        ratios = [ratio for ratio in ratios_of(scope.target) if ratio > 1 or not self.compressed]
+        case = sized(
+            next_n,
+            steps,
+            ratio=pick(ratios[0], *ratios),
+            max_requests=slots + (0 if self.at_request_limit else pick(0, 5)),
+        )
+        sometimes = "block_table" in scope.target.features and pick(False, True)
+        if self.tabled or sometimes or "block_table" in limits.requires:
+            return with_table(case, spare=pick(0, 1, 2, 1030), gap=pick(0, 1, 3, 64))
+        return case
+
+
+def sized(next_n: int, steps: Sequence[Batch], ratio: int, max_requests: int) -> MetadataCase:
+    max_tokens = max(max_requests * next_n, *(batch.num_tokens for batch in steps))
+    return MetadataCase(next_n, max_requests, max_tokens, tuple(steps), ratio)
+
+
+def with_table(case: MetadataCase, spare: int = 0, gap: int = 0) -> MetadataCase:
+    longest = max(1, *(n for batch in case.steps for n in batch.lengths), 1)
+    width = blocks_for(longest) + spare
+    return replace(case, table_width=width, table_stride=width + gap)
+
+
+def example(
+    next_n: int,
+    *steps: tuple[Sequence[int], Sequence[int], int],
+    ratio: int = 1,
+    cpu_queries: tuple[int, ...] | None = None,
+) -> MetadataCase:
+    """Each step is its lengths, its query lengths and its tokens."""
+    batches = [
+        Batch(tuple(lengths), tuple(queries), tokens, next_n, cpu_queries)
+        for lengths, queries, tokens in steps
+    ]
+    return sized(next_n, batches, ratio, max(len(batch.lengths) for batch in batches))
+
+
+def examples(
+    *cases: MetadataCase, pad_length: int | None = None
+) -> Callable[[Scope], Iterator[MetadataCase]]:
+    """Those that are within the target's limits. `pad_length` is the padding that they use."""
+
+    def fitted(scope: Scope) -> Iterator[MetadataCase]:
+        limits = limits_of(scope.target)
+        for case in cases if pad_length in (None, limits.pad_length) else ():
+            needs_table = "block_table" in limits.requires and not case.table_width
+            fitting = with_table(case) if needs_table else case
+            if refusal(fitting, scope.target) is None:
+                yield fitting
+
+    return fitted

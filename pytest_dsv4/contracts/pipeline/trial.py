@@ -1,0 +1,58 @@
+"""What a pipeline clause's body receives."""
+
+from __future__ import annotations
+
+from pytest_dsv4.contracts.metadata.trial import MetadataTrial
+from pytest_dsv4.contracts.pipeline.case import PipelineCase
+from pytest_dsv4.contracts.topk.trial import TopkTrial
+from pytest_dsv4.core.records import DecodeMetadata
+from pytest_dsv4.harness import graphs
+from pytest_dsv4.harness.subject import Subject
+
+
+class PipelineTrial:
+    """Each violation names the stage that is to blame."""
+
+    def __init__(self, case: PipelineCase, subject: Subject) -> None:
+        self.case = case
+        self._producer, self._consumer = subject.stages
+
+    def expect_producer_right_alone(self) -> None:
+        """Comes first: a bad length can wedge the consumer, and a hang cannot say who caused it."""
+        with self._producer.answerable():
+            for produced in MetadataTrial(self.case.metadata, self._producer).replayed():
+                produced.expect_exact()
+
+    def expect_both_right_in_one_graph(self) -> None:
+        producer, consumer = self._producer, self._consumer
+        with producer.answerable():
+            metadata = MetadataTrial(self.case.metadata, producer)
+            inputs = metadata.warm_up(self.case.metadata.steps[0])
+        with consumer.answerable():
+            topk = TopkTrial(self.case.topk, consumer)
+            topk.warm_up(0)
+        results: list[DecodeMetadata] = []
+        lengths = topk.buffers.lengths
+
+        def decode_step() -> None:
+            with producer.answerable():
+                metadata.produce_and_consume(inputs, results)
+            lengths.tensor.copy_(results[0].context_lens.flatten())
+            topk.produce_select_consume()
+
+        with consumer.answerable():
+            replay = graphs.capture(consumer, decode_step, metadata.on_device() + topk.on_device())
+            for step, batch in enumerate(self.case.metadata.steps):
+                with producer.answerable():
+                    metadata.prepare(batch)
+                topk.prepare(step)
+                lengths.spoil()  # only the producer may supply them
+                with consumer.running():
+                    replay()
+                with producer.answerable():
+                    metadata.produced(step, results[0], "replay").expect_exact()
+                # A producer may give 1 for 0. Such a row selects its first score, whatever it is.
+                lengths.staged.copy_(results[0].context_lens.flatten())
+                selection = topk.consumed(step, "replay")
+                selection.counts = lengths.staged.long()
+                selection.expect_exact()

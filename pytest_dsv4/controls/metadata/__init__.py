@@ -1,0 +1,1 @@
+"""Controls and variants for the metadata contract."""

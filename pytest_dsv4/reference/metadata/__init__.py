@@ -1,0 +1,1 @@
+"""Decode metadata, by the three paths that engines take."""

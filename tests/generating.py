@@ -1,0 +1,26 @@
+"""The cases that clauses generate, for tests of the strategies themselves."""
+
+import hypothesis
+
+from pytest_dsv4.core.clauses import Scope, clauses_of
+
+
+def generated(clause, scope, count):
+    cases = []
+
+    @hypothesis.seed(0)
+    @hypothesis.settings(max_examples=count, database=None, deadline=None)
+    @hypothesis.given(clause.cases(scope))
+    def keep(case):
+        cases.append(case)
+
+    keep()
+    return cases
+
+
+def all_cases(target, device, count):
+    scope = Scope(target, device, "soak")
+    for clause in clauses_of(target.contract).values():
+        if not clause.obstacle(scope):
+            for case in (*generated(clause, scope, count), *clause.pinned(scope)):
+                yield clause, case
