@@ -1,0 +1,43 @@
+"""The row lengths that FlashInfer's `top_k_varlen` derives, as it hands them to its kernel."""
+
+from __future__ import annotations
+
+import sys
+from types import SimpleNamespace
+from unittest import mock
+
+import torch
+
+from pytest_dsv4.adapters.looking import locate, mentions, version_of
+from pytest_dsv4.core.errors import AdapterError
+from pytest_dsv4.core.targets import target
+
+_MODULE = "flashinfer.topk_varlen.topk_varlen"
+_WIDTH = 2**20
+
+
+@target(
+    "metadata",
+    name="flashinfer/varlen-lengths",
+    version=version_of("flashinfer", "flashinfer-python"),
+    path="top_k_varlen's radix_cutlass backend, up to its launch",
+    simulated="FlashInfer's top-k kernel was not launched",
+    compress_ratios=(1, 4),
+    unavailable=None
+    if mentions("flashinfer", "__init__.py", "top_k_varlen")
+    else "this FlashInfer has no top_k_varlen",
+)
+def varlen_lengths(
+    seq_lens: torch.Tensor, num_tokens: int, next_n: int, compress_ratio: int
+) -> torch.Tensor:
+    run = locate("_run_radix_cutlass", _MODULE)
+    locate("get_topk_module", _MODULE)
+    launches: list[tuple[torch.Tensor, ...]] = []
+    kernels = SimpleNamespace(radix_topk_ragged_transform=lambda *args, **_: launches.append(args))
+    logits = torch.empty(1, device=seq_lens.device).expand(num_tokens, _WIDTH)
+    with mock.patch.object(sys.modules[_MODULE], "get_topk_module", return_value=kernels):
+        run(logits, seq_lens, 512, next_n, compress_ratio, False, None, None)
+    if len(launches) != 1:
+        raise AdapterError("_run_radix_cutlass no longer launches radix_topk_ragged_transform once")
+    _logits, _out, _offsets, lengths, *_ = launches[0]
+    return lengths

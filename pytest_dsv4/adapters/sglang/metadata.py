@@ -1,0 +1,123 @@
+"""The producers of SGLang's per-token context lengths, for draft-extend and verify steps."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from pytest_dsv4.adapters.looking import accepts, locate, version_of
+from pytest_dsv4.adapters.posing import as_if_on_gpu
+from pytest_dsv4.core.targets import target
+
+_OPS = "sglang.kernels.ops.attention"
+_FUSED = (f"{_OPS}.dsa.metadata", f"{_OPS}.dsa_metadata")
+_sglang_target = functools.partial(
+    target, "metadata", version=version_of("sglang"), pad_length=1, token_padding=False
+)
+
+
+@_sglang_target(
+    name="sglang/expand-prefill",
+    path="ExpandPrefillCausally.triton",
+    token_padding=True,
+    least_context=1,  # what it gives the tokens that pad a bucket
+)
+def expand_prefill(
+    seq_lens: torch.Tensor,
+    query_start_loc: torch.Tensor,
+    query_start_loc_cpu: torch.Tensor,
+    num_tokens: int,
+) -> torch.Tensor:
+    expand = locate(
+        "ExpandPrefillCausally",
+        f"{_OPS}.dsv4.attn_metadata_kernels",
+        f"{_OPS}.dsv4_attn_metadata_kernels",
+    )
+    result = expand.triton(
+        req_pool_indices=torch.zeros_like(seq_lens),
+        seq_lens=seq_lens,
+        extend_seq_lens=query_start_loc.diff(),
+        extend_start_loc=query_start_loc[:-1],
+        seq_lens_cpu=None,
+        extend_seq_lens_cpu=None,
+        num_tokens=int(query_start_loc_cpu[-1]),
+        padded_num_tokens=num_tokens,
+    )
+    lengths: torch.Tensor = result.seq_lens_casual
+    return lengths
+
+
+@_sglang_target(name="sglang/seqlens-expand", path="seqlens_expand_triton")
+def seqlens_expand(
+    seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int, max_query_len: int
+) -> torch.Tensor:
+    expand = locate("seqlens_expand_triton", f"{_OPS}.pad")
+    queries = as_if_on_gpu(query_start_loc.diff())
+    lengths: torch.Tensor = expand(queries, as_if_on_gpu(seq_lens), num_tokens, max_query_len)
+    return lengths
+
+
+class _Fused:
+    """The buffers of SGLang's fused kernels. Their page tables are left out."""
+
+    def __init__(self, max_requests: int, max_tokens: int, device: torch.device) -> None:
+        def zeros(*shape: int) -> torch.Tensor:
+            return as_if_on_gpu(torch.zeros(shape, dtype=torch.int32, device=device))
+
+        self.contexts = torch.zeros(max_tokens, dtype=torch.int32, device=device)
+        self.buffers = {
+            "req_pool_indices": zeros(max_requests),
+            "req_to_token": zeros(1, 1),
+            "cache_seqlens": zeros(max_requests),
+            "cu_seqlens_k": zeros(max_requests + 1),
+            "page_table_1": zeros(max_tokens, 1),
+            "seqlens_expanded": as_if_on_gpu(self.contexts),
+            "dsa_cache_seqlens": zeros(max_tokens),
+            "dsa_cu_seqlens_k": zeros(max_tokens + 1),
+        }
+
+    def call(self, name: str, seq_lens: torch.Tensor, **arguments: object) -> None:
+        function = locate(name, *_FUSED)
+        page_size = (
+            "physical_page_size" if accepts(function, "physical_page_size") else "real_page_size"
+        )
+        function(
+            seq_lens=as_if_on_gpu(seq_lens),
+            real_page_table=None,
+            bs=len(seq_lens),
+            max_seqlen_k=1,
+            dsa_index_topk=512,
+            **{page_size: 1},
+            **self.buffers,
+            **arguments,
+        )
+
+
+@_sglang_target(name="sglang/draft-extend", path="fused_dsa_draft_extend_metadata")
+class DraftExtend(_Fused):
+    def __call__(
+        self, seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int, next_n: int
+    ) -> torch.Tensor:
+        self.call(
+            "fused_dsa_draft_extend_metadata",
+            seq_lens,
+            extend_seq_lens=as_if_on_gpu(query_start_loc.diff()),
+            total_len=num_tokens,
+            max_extend_len=next_n,
+            max_total_len=len(self.contexts),
+        )
+        return self.contexts[:num_tokens]
+
+
+# It takes lengths without the drafts, so to it a padding request is a live one of length 1.
+@_sglang_target(
+    name="sglang/target-verify",
+    path="fused_dsa_target_verify_metadata",
+    pad_length=None,
+    short_lengths=False,
+)
+class TargetVerify(_Fused):
+    def __call__(self, seq_lens: torch.Tensor, num_tokens: int, next_n: int) -> torch.Tensor:
+        self.call("fused_dsa_target_verify_metadata", seq_lens - next_n, next_n=next_n)
+        return self.contexts[:num_tokens]

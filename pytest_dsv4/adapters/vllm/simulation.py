@@ -1,0 +1,80 @@
+"""What vLLM's indexer builder needs in place of a model, and of the GPU that picks its path."""
+
+from __future__ import annotations
+
+import contextlib
+import sys
+from collections.abc import Iterator
+from types import SimpleNamespace
+from typing import Any
+from unittest import mock
+
+import torch
+
+from pytest_dsv4.core.errors import AdapterError
+
+
+class _Unsimulated(AdapterError, AttributeError):
+    """An `AttributeError` too, so that vLLM's own `getattr` defaults still apply."""
+
+
+class StandIn(SimpleNamespace):
+    """Asked for more than it has, it blames the adapter, not the code that asked."""
+
+    def __getattr__(self, name: str) -> Any:
+        raise _Unsimulated(f"this vLLM reads {name!r}, which the adapter does not provide")
+
+
+def config(
+    next_n: int, max_requests: int, max_tokens: int, max_len: int, adaptive: bool
+) -> StandIn:
+    drafts = next_n - 1
+    speculative = StandIn(num_speculative_tokens=drafts, enable_adaptive_verification=adaptive)
+    return StandIn(
+        num_speculative_tokens=drafts,
+        speculative_config=speculative if drafts else None,
+        scheduler_config=StandIn(max_num_seqs=max_requests, max_num_batched_tokens=max_tokens),
+        model_config=StandIn(
+            max_model_len=max_len, hf_text_config=None, architectures=["DeepseekV4ForCausalLM"]
+        ),
+        parallel_config=StandIn(
+            decode_context_parallel_size=1,
+            prefill_context_parallel_size=1,
+            cp_kv_cache_interleave_size=1,
+        ),
+        attention_config=StandIn(
+            use_fp4_indexer_cache=False,
+            resolve_indexer_kv_dtype=lambda default: default,
+            sparse_mla_prefill_workspace_factor=5,
+        ),
+        compilation_config=StandIn(static_forward_context={}),
+    )
+
+
+@contextlib.contextmanager
+def as_architecture(sm: int, *classes: type) -> Iterator[None]:
+    """Make the modules of these classes, and of their bases, see a CUDA GPU with DeepGEMM."""
+    platform = StandIn(
+        is_cuda=lambda: True,
+        is_cuda_alike=lambda: True,
+        is_rocm=lambda: False,
+        is_xpu=lambda: False,
+        is_device_capability_family=lambda family: family // 10 == sm // 10,
+        has_device_capability=lambda least: sm >= least,
+    )
+    replacements = {
+        "current_platform": platform,
+        "has_deep_gemm": lambda: True,
+        "num_compute_units": lambda *args: 132,
+        "get_paged_mqa_logits_metadata": _no_schedule,
+    }
+    names = {base.__module__ for cls in classes for base in cls.__mro__}
+    with contextlib.ExitStack() as patches:
+        for module in filter(None, map(sys.modules.get, (*names, "vllm.utils.deep_gemm"))):
+            for name in replacements.keys() & vars(module).keys():
+                patches.enter_context(mock.patch.object(module, name, replacements[name]))
+        yield
+
+
+def _no_schedule(lengths: torch.Tensor, block_size: int, units: int, **_: object) -> torch.Tensor:
+    return torch.zeros(units + 1, 2, dtype=torch.int32, device=lengths.device)
