@@ -1,4 +1,4 @@
-"""Compiles top-k targets for an H100 without one, and prints a hash of each binary as JSON.
+"""Compiles targets for an H100 without one, and prints a hash of each binary as JSON.
 
 Run as a script, since it needs a process in which Triton's interpreter is off.
 """
@@ -12,6 +12,8 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from pytest_dsv4.harness import loading
+from pytest_dsv4.harness.activity import Reporter
+from pytest_dsv4.harness.subject import Subject
 
 
 class NoGpu:
@@ -25,37 +27,43 @@ class NoGpu:
         return 0
 
 
+def inputs(dtype):
+    table = torch.zeros(2, 512, dtype=torch.int32)
+    vectors = ("lengths", "row_starts", "seq_lens", "query_start_loc")
+    sizes = ("max_seq_len", "page_size", "max_tokens", "num_tokens", "max_query_len")
+    return {
+        "scores": torch.zeros(2, 4096, dtype=dtype),
+        "device": table.device,
+        **dict.fromkeys(("out", "page_table", "block_table"), table),
+        **dict.fromkeys(vectors, table[0]),
+        **dict.fromkeys((*sizes, "compress_ratio", "block_table_width"), 64),
+    }
+
+
+def has_a_kernel_of_its_own(target, code):
+    """The rest are host code, around the reference's kernels or around none."""
+    if target.contract == "topk":
+        return target.name.startswith("reference/") or hasattr(code, "module")
+    return target.contract == "metadata" and code.__name__ in ("Uniform", "Varlen")
+
+
 def main():
     triton.runtime.driver.set_active(NoGpu())
-    binaries = []
-    run = JITFunction.run
-    JITFunction.run = lambda self, *args, grid, warmup, **kwargs: binaries.append(
-        run(self, *args, grid=grid, warmup=True, **{**kwargs, "BLOCK": 2048}).asm["cubin"]
-    )
-    targets = [
-        *loading.discover("pytest_dsv4.reference"),
-        *loading.discover("pytest_dsv4.controls"),
-    ]
+    binaries, run = [], JITFunction.run
+
+    def compile_only(self, *args, grid, warmup, **kwargs):
+        if "BLOCK" in kwargs:
+            kwargs["BLOCK"] = 2048  # as on a GPU
+        binaries.append(run(self, *args, grid=grid, warmup=True, **kwargs).asm["cubin"])
+
+    JITFunction.run = compile_only
     hashes = {}
-    for target in targets:
-        code = loading.code_of(target)
-        # Only those that have a kernel of their own: the rest are host code around the reference.
-        own_kernel = target.name.startswith("reference/") or hasattr(code, "module")
-        if target.contract != "topk" or not own_kernel:
-            continue
-        select = code(torch.device("cpu")) if isinstance(code, type) else code
-        dtype = torch.bfloat16 if "bfloat16" in target.name else torch.float32
-        integers = torch.zeros(2, 512, dtype=torch.int32)
-        select(
-            torch.zeros(2, 4096, dtype=dtype),
-            integers[0],
-            integers,
-            4096,
-            integers[1],
-            integers,
-            64,
-        )
-        hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
+    for package in ("pytest_dsv4.reference", "pytest_dsv4.controls"):
+        for target in loading.discover(package):
+            if has_a_kernel_of_its_own(target, code := loading.code_of(target)):
+                given = inputs(torch.bfloat16 if "bfloat16" in target.name else torch.float32)
+                Subject(target, code, "cpu", Reporter(lambda activity: None)).start(given)(given)
+                hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
     print(json.dumps(hashes))
 
 

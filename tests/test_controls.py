@@ -1,10 +1,18 @@
 """The built-in controls, beyond each being caught, which `--dsv4-controls` shows."""
 
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
+from pytest_dsv4.controls.copies import fresh_copy
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.contracts import contract_names
 from pytest_dsv4.harness.loading import discover
+from pytest_dsv4.reference.topk import kernels
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
@@ -45,3 +53,20 @@ def test_five_lines_are_enough_on_a_gpu(repo):
     assert repo.run("--dsv4-target=targets.py", "--dsv4-device=auto").ret == 0
     replay = repo.results()["topk.graph-replay", "my_topk"]
     assert (replay["outcome"], replay["device"], replay["simulated"]) == ("pass", "cuda", [])
+
+
+def test_a_step_that_was_renamed_is_noticed():
+    with pytest.raises(AttributeError, match="no_such_step"):
+        fresh_copy(kernels, {"no_such_step": None})
+
+
+def test_each_control_compiles_for_sm90_to_a_binary_of_its_own():
+    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"}
+    script = Path(__file__).with_name("compile_for_sm90.py")
+    hashes = json.loads(subprocess.check_output([sys.executable, script], env=environment))
+    # Its fault is in the launcher.
+    assert hashes.pop("controls/dirty-workspace") == hashes["reference/persistent"]
+    # The same fault, under other declarations.
+    assert hashes.pop("controls/trusts-its-runner") == hashes["controls/varlen-unclamped"]
+    assert {"controls/stale-ring", "controls/uniform-unclamped"} <= hashes.keys()
+    assert len(set(hashes.values())) == len(hashes)

@@ -1,11 +1,6 @@
 """What the clauses cannot show about the reference and its controls on a CPU."""
 
-import json
-import os
-import subprocess
-import sys
 import threading
-from pathlib import Path
 
 import pytest
 import torch
@@ -78,18 +73,3 @@ def test_the_kernels_neither_allocate_nor_read_the_device(monkeypatch):
         kernels.select_per_row(scores, lengths, out, 600)
         persistent(scores, lengths, out, 600)
     assert set(operators) - {"slice", "alias"} == {"zero_"}
-
-
-def test_a_step_that_was_renamed_is_noticed():
-    with pytest.raises(AttributeError, match="no_such_step"):
-        fresh_copy(kernels, {"no_such_step": None})
-
-
-def test_each_control_compiles_for_sm90_to_a_binary_of_its_own():
-    environment = {**os.environ, "TRITON_INTERPRET": "0", "TRITON_DISABLE_LINE_INFO": "1"}
-    script = Path(__file__).with_name("compile_for_sm90.py")
-    hashes = json.loads(subprocess.check_output([sys.executable, script], env=environment))
-    # Its fault is in the launcher.
-    assert hashes.pop("controls/dirty-workspace") == hashes["reference/persistent"]
-    assert {"controls/stale-ring", "controls/unsigned-length"} <= hashes.keys()
-    assert len(set(hashes.values())) == len(hashes)

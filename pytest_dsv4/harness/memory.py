@@ -1,4 +1,4 @@
-"""Declines a case that cannot fit, before it fails as something that looks like a fault."""
+"""Keeps a lack of memory from looking like a fault."""
 
 from __future__ import annotations
 
@@ -22,3 +22,9 @@ def reserve(size: int, device: torch.device) -> None:
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     if free < size + _GIB:
         raise NotRun(f"needs {size / _GIB + 1:.0f} GiB, and {free / _GIB:.0f} GiB is free")
+
+
+def trim() -> None:
+    """Give back what earlier cases cached. Each graph has a pool that no other reuses."""
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2 * _GIB:  # type: ignore[no-untyped-call]
+        torch.cuda.empty_cache()

@@ -22,7 +22,7 @@ from pytest_dsv4.core.contracts import Case, Device, find_contract
 from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness import loading
+from pytest_dsv4.harness import loading, memory
 from pytest_dsv4.harness.activity import Reporter
 from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
 from pytest_dsv4.harness.subject import Subject
@@ -68,6 +68,7 @@ class Service:
             subject = Subject(target, loading.code_of(target), self._device, self._reporter)
         except BadInput as problem:
             return Verdict("error", detail=str(problem))
+        memory.trim()
         involved = [subject, *subject.stages]
         launches = self._interpreted_launches()
         try:

@@ -49,6 +49,8 @@ class Subject:
     def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
         try:
             return function(**{name: inputs[name] for name in self.named.get(method, ())})
+        except AdapterError:
+            raise
         except (Exception, SystemExit) as problem:
             raise self._blame(problem) from problem
 
@@ -80,8 +82,6 @@ class Subject:
 
     def _blame(self, problem: BaseException) -> Exception:
         chain = list(_causes(problem))
-        if isinstance(problem, AdapterError):
-            return problem
         if isinstance(problem, ImportError | BadInput | MemoryError | torch.OutOfMemoryError):
             return AdapterError(loading.one_line(problem))
         # Raised by the glue's own line: a wrong name or signature, so the kernel never ran.
