@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import tempfile
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 import hypothesis
+from hypothesis import configuration
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
@@ -53,6 +55,18 @@ class _Fails(Exception):
 
 class _Stop(BaseException):
     """Leaves Hypothesis at once. It lets a `BaseException` through."""
+
+
+@contextlib.contextmanager
+def _scratch_storage() -> Iterator[None]:
+    """Even with no database, Hypothesis would leave a folder in the host's repository."""
+    hosts = vars(configuration).get("__hypothesis_home_directory")  # it has no getter
+    with tempfile.TemporaryDirectory(prefix="dsv4-") as folder:
+        configuration.set_hypothesis_home_dir(folder)
+        try:
+            yield
+        finally:
+            configuration.set_hypothesis_home_dir(hosts)
 
 
 class Search:
@@ -108,7 +122,8 @@ class Search:
             self._probe(case, "generated")
 
         try:
-            holds()
+            with _scratch_storage():
+                holds()
         except _Fails:
             self.finding.origin = "shrunk"
             raise
