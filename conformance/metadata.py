@@ -164,6 +164,7 @@ def padding_requests(metadata: MetadataTrial) -> None:
         example(2, ([0, 5], [2, 2], 4)),
         example(2, ([5, 0], [2, 2], 4)),
         example(4, ([1], [4], 4)),
+        example(3, ([5, 0], [2, 3], 5)),
     ),
     needs=[allows("short_lengths")],
 )

@@ -136,9 +136,11 @@ def no_tokens(engine: Engine) -> Batch:
 
 def short(engine: Engine) -> Batch:
     """One request is shorter than its query, as padding is in an engine that counts its tokens."""
-    batch = filled(replace(engine, slots=engine.pick(2, engine.slots)))
+    # An engine may send uniform and ragged batches down different paths.
+    batch = engine.pick(filled, ragged)(replace(engine, slots=engine.pick(2, engine.slots)))
     lengths = list(batch.lengths)
-    lengths[engine.pick(-1, 0)] = engine.pick(*range(engine.next_n))
+    deepest = [index for index, query in enumerate(batch.queries) if query == batch.max_query_len]
+    lengths[engine.pick(deepest[-1], deepest[0])] = engine.pick(0, *range(batch.max_query_len))
     return replace(batch, lengths=tuple(lengths))
 
 
