@@ -10,4 +10,4 @@ from pytest_dsv4.core.targets import target
 
 __all__ = ["AdapterError", "Backend", "DecodeMetadata", "pipeline", "target"]
 
-pytest_plugins = ["pytest_dsv4.plugin.hooks"]
+pytest_plugins = ["pytest_dsv4.plugin.hooks", "pytest_dsv4.plugin.fixtures"]

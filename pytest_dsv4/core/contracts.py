@@ -5,6 +5,7 @@ from __future__ import annotations
 import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
+from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
@@ -62,6 +63,8 @@ class Contract:
     """`module:class` of what a clause's body receives. Only the worker imports it."""
     refusal: Callable[[Any, Target], str | None]
     """Why a case is outside a target's limits, or None."""
+    surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
+    """Entered for each case before the target is imported. Each clause then has a fresh worker."""
     stages: tuple[str, ...] = ()
     """The contracts that it chains, if its targets are pipelines."""
 

@@ -32,7 +32,7 @@ class Violation(Exception):
         super().__init__(seen)
         self.kind: Kind = kind
         self.stage: str | None = None
-        """In a pipeline, the name of the target that is to blame."""
+        """Who is to blame, where that is not the whole target."""
 
 
 def unknown(what: str, given: object, valid: Iterable[object]) -> str:

@@ -21,7 +21,7 @@ class Verdict:
     seconds: float = 0
     """Time inside the target, less loading and compiling."""
     stage: str | None = None
-    """In a pipeline, the name of the target that is to blame."""
+    """Who is to blame, where that is not the whole target."""
     simulated: tuple[str, ...] = ()
     spoils_worker: bool = False
     """The worker's CUDA state can no longer be trusted."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import faulthandler
 import importlib.metadata
@@ -62,6 +63,11 @@ class Service:
         return loading.discover(source)
 
     def judge(self, target: Target, clause: str, case: Case) -> Verdict:
+        surroundings = find_contract(target.contract).surroundings
+        with surroundings(case, target) if surroundings else contextlib.nullcontext():
+            return self._judge(target, clause, case)
+
+    def _judge(self, target: Target, clause: str, case: Case) -> Verdict:
         assert self._device is not None
         try:
             self._prepare()
@@ -73,7 +79,7 @@ class Service:
         launches = self._interpreted_launches()
         try:
             _run(subject, clause, case)
-            verdict = Verdict("pass")
+            verdict = Verdict("pass", detail=subject.note)
         except Exception as problem:
             self._on_failure(problem)
             verdict = _verdict_for(problem)

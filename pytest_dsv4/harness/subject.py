@@ -27,6 +27,8 @@ class Subject:
         self.device = torch.device(device)
         self.code = code
         self.simulated: set[str] = set()
+        self.note = ""
+        """What a clause that passes has found out."""
         self.blind_spot: str | None = None
         """Set when a wrong result may be the fault of an emulation, and so proves nothing."""
         self.spoils_worker = False

@@ -12,7 +12,7 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol
 
-from pytest_dsv4.core.contracts import Case, Device
+from pytest_dsv4.core.contracts import Case, Device, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
@@ -74,7 +74,7 @@ class Worker:
         self._path = [*map(str, sys.path), self._folder]
         self._server: ForkServer | None = None
         self._child: Child | None = None
-        self._loaded: Target | None = None
+        self._owner: tuple[Target, str | None] | None = None
 
     def hardware(self) -> Hardware:
         """Also settles `device`, if it was left open."""
@@ -87,7 +87,8 @@ class Worker:
         return targets
 
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
-        if target != self._loaded:
+        owner = (target, clause if find_contract(target.contract).surroundings else None)
+        if owner != self._owner:
             self.reset()
         used = self._child is not None
         clock = _Clock()
@@ -103,7 +104,7 @@ class Worker:
             if used:  # an earlier case may have left it in this state
                 return self.judge(target, clause, case, timeout)
             return Verdict("error", detail=f"{lost} before the target ran", output=lost.output)
-        self._loaded = target
+        self._owner = owner
         assert self._child is not None
         output = "" if verdict.outcome == "pass" else self._child.log.tail()
         if verdict.spoils_worker:
@@ -121,7 +122,7 @@ class Worker:
             server.close()
 
     def _kill(self) -> str:
-        child, self._child, self._loaded = self._child, None, None
+        child, self._child, self._owner = self._child, None, None
         return child.kill() if child else ""
 
     def _start(self) -> Child:

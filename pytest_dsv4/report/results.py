@@ -26,7 +26,7 @@ class Result:
     detail: str = ""
     """What was seen, or why the clause did not run."""
     blamed: str | None = None
-    """In a pipeline, the stage that broke its contract first."""
+    """Who is at fault, where that is not the whole target: a stage of a pipeline, or a library."""
     output: str = ""
     version: str | None = None
     path: str | None = None

@@ -21,6 +21,9 @@ def summary_lines(results: Sequence[Result], width: int) -> Iterator[str]:
     sections = [
         *(_tables(group, width) for group in by_contract.values()),
         _controls([result for result in results if result.is_control]),
+        dict.fromkeys(
+            f"{r.clause}: {r.detail}" for r in results if r.outcome == "pass" and r.detail
+        ),
         _not_run([result for result in results if result.outcome == "not-run"], width),
         _simulated(results, width),
     ]

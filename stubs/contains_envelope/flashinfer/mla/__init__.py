@@ -1,0 +1,1 @@
+../../../_shared/public_query.py

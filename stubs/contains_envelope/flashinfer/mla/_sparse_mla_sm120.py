@@ -1,0 +1,15 @@
+_DECODE_MAX_TOKENS = 64
+_DECODE_MAX_HEADS = 128
+
+
+class _Envelope:
+    min_topk = 1
+
+    def __contains__(self, pair: object) -> bool:
+        match pair:
+            case tuple((int(heads), int(topk))):
+                return 0 < heads <= _DECODE_MAX_HEADS and topk > 0
+        return False
+
+
+_DECODE_DSV4_DISPATCH = _Envelope()

@@ -1,0 +1,3 @@
+"""Broken: the import raises, and not an ImportError."""
+
+raise RuntimeError("flashinfer does not match the installed CUDA")

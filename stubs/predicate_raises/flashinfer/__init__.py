@@ -1,0 +1,3 @@
+"""Broken: asking the envelope raises."""
+
+__version__ = "99"

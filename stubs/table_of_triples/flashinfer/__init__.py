@@ -1,0 +1,3 @@
+"""Broken: the entries do not unpack as (heads, top-k)."""
+
+__version__ = "99"
