@@ -17,9 +17,10 @@ def control(
     clause: str,
     *kinds: Kind,
     timeout: float | None = None,
+    blames: str | None = None,
     **keywords: object,
 ) -> Callable[[C], C]:
-    fault = Fault(f"{contract}.{clause}", kinds or ("wrong",), timeout=timeout)
+    fault = Fault(f"{contract}.{clause}", kinds or ("wrong",), blames, timeout)
     return declare(contract, {"name": f"controls/{name}", **keywords}, fault)
 
 

@@ -11,7 +11,8 @@ from pathlib import Path
 
 
 def fetch(root, requirement):
-    folder = root / requirement.replace("-python", "").replace("==", "-")
+    name, _, version = requirement.partition("==")
+    folder = root / f"{name.removesuffix('-python')}-{version or 'newest'}"
     if folder.exists():
         return
     with tempfile.TemporaryDirectory(dir=root) as scratch:

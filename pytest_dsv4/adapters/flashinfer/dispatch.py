@@ -1,0 +1,18 @@
+"""The installed FlashInfer's own table, so that its maintainers see when its shape drifts."""
+
+from __future__ import annotations
+
+from pytest_dsv4.adapters.looking import version_of
+from pytest_dsv4.core.targets import target
+from pytest_dsv4.reference import dispatch
+
+
+@target(
+    "dispatch",
+    name="flashinfer/sm120-table",
+    version=version_of("flashinfer", "flashinfer-python"),
+    path="the reference reader, on the installed table",
+    stubs=False,
+)
+def sm120_table(num_heads: int, num_tokens: int, topk: int) -> bool:
+    return dispatch.reader(num_heads, num_tokens, topk, None)

@@ -1,0 +1,20 @@
+"""SGLang's probe of FlashInfer's SM120 table."""
+
+from __future__ import annotations
+
+from pytest_dsv4.adapters.looking import locate, version_of
+from pytest_dsv4.core.targets import target
+
+_PROBE = "flashinfer_dsv4_decode_supports_num_heads"
+
+
+@target(
+    "dispatch",
+    name="sglang/sm120-probe",
+    version=version_of("sglang"),
+    path=_PROBE,
+    reads_once=True,
+)
+def sm120_probe(num_heads: int, num_tokens: int) -> bool:
+    probe = locate(_PROBE, "sglang.kernels.ops.attention.flash_mla_sm120")
+    return bool(probe(num_heads, num_tokens))
