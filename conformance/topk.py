@@ -11,18 +11,29 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pytest_dsv4.contracts.drawing import one_of
 from pytest_dsv4.contracts.topk import needs, rows
 from pytest_dsv4.contracts.topk.case import Row
 from pytest_dsv4.contracts.topk.layout import Layout
 from pytest_dsv4.contracts.topk.pinned import Example, examples
 from pytest_dsv4.contracts.topk.strategies import Batches, FarApart, Interleaved, Oversized, overrun
-from pytest_dsv4.core.clauses import allows, claims, clause, feature, gpu, graphs, soak, takes
+from pytest_dsv4.core.clauses import (
+    allows,
+    claims,
+    clause,
+    feature,
+    gpu,
+    graphs,
+    rows_over,
+    soak,
+    takes,
+)
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.topk.trial import TopkTrial
 
-ORDINARY = rows.one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
-ANY_LENGTH = rows.one_of(rows.long, rows.short, rows.full, rows.empty)
+ORDINARY = one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
+ANY_LENGTH = one_of(rows.long, rows.short, rows.full, rows.empty)
 
 
 def every_step_is_exact(topk: TopkTrial) -> None:
@@ -120,7 +131,7 @@ def nan_scores(topk: TopkTrial) -> None:
 @clause(
     "topk.bfloat16",
     "required",
-    cases=Batches(rows.one_of(rows.long, ORDINARY), dtype="bfloat16", any_features=True),
+    cases=Batches(one_of(rows.long, ORDINARY), dtype="bfloat16", any_features=True),
     pinned=examples(Example(512, [Row(4097, "signed", above=100)], Layout("bfloat16"))),
     needs=[needs.bfloat16],
 )
@@ -136,7 +147,7 @@ def bfloat16(topk: TopkTrial) -> None:
     "topk.short-rows",
     "required",
     cases=Batches(
-        rows.one_of(rows.middling, rows.short),
+        one_of(rows.middling, rows.short),
         min_widths=(8192, 131072, 2**20, 0),
         any_junk=True,
     ),
@@ -194,7 +205,7 @@ def wide_rows(topk: TopkTrial) -> None:
 @clause(
     "topk.negative-length",
     "hardened",
-    cases=Batches(rows.negative, beside=rows.one_of(rows.full, rows.benign), min_widths=(4096, 0)),
+    cases=Batches(rows.negative, beside=one_of(rows.full, rows.benign), min_widths=(4096, 0)),
     pinned=examples(Example(512, [Row(n) for n in (40000, -1, 0, -4, -(2**31), 40000)])),
     needs=[allows("negative_lengths")],
 )
@@ -237,7 +248,7 @@ def length_past_bound(topk: TopkTrial) -> None:
         rows.long, row_counts=(33, 48, 64, 65, 128), cpu_row_counts=(33, 40), cpu_lengths=(3000,)
     ),
     pinned=examples(Example(512, [Row(600), Row(7), Row(0)] * 11)),
-    needs=[needs.rows_over(32)],
+    needs=[rows_over(32)],
     weight=0.25,
 )
 def many_rows(topk: TopkTrial) -> None:
@@ -250,7 +261,7 @@ def many_rows(topk: TopkTrial) -> None:
     "required",
     cases=Interleaved(
         rows.full,
-        beside=rows.one_of(rows.short, rows.middling, rows.empty, rows.short),
+        beside=one_of(rows.short, rows.middling, rows.empty, rows.short),
         row_counts=(8, 12, 16, 24, 32, 64, 128),
         lengths=(40000, 131072, 262144, 2**20, 2**20),
         cpu_row_counts=(6, 9, 12),
@@ -263,7 +274,7 @@ def many_rows(topk: TopkTrial) -> None:
             for run in (1, 2, 3, 4)
         ),
     ),
-    needs=[needs.rows_over(2)],
+    needs=[rows_over(2)],
 )
 def long_short_long(topk: TopkTrial) -> None:
     """A short row between two long ones, on one group of programs, disturbs neither."""
@@ -275,7 +286,7 @@ def long_short_long(topk: TopkTrial) -> None:
     "required",
     cases=Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
     pinned=examples(Example(512, [Row(1001)] * 3, Layout(gap=2))),
-    needs=[needs.strided, needs.rows_over(1)],
+    needs=[needs.strided, rows_over(1)],
     weight=0.5,
 )
 def strides(topk: TopkTrial) -> None:
@@ -287,7 +298,7 @@ def strides(topk: TopkTrial) -> None:
     "topk.huge-offsets",
     "required",
     cases=FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)),
-    needs=[soak, gpu, needs.strided, needs.rows_over(8)],
+    needs=[soak, gpu, needs.strided, rows_over(8)],
     weight=0.004,
 )
 def huge_offsets(topk: TopkTrial) -> None:
@@ -310,7 +321,7 @@ def writes_only_out(topk: TopkTrial) -> None:
 @clause(
     "topk.reused-buffers",
     "required",
-    cases=Batches(rows.one_of(rows.full, rows.full, ANY_LENGTH), steps=(2, 3, 4)),
+    cases=Batches(one_of(rows.full, rows.full, ANY_LENGTH), steps=(2, 3, 4)),
     pinned=examples(Example(512, [Row(40000)], then=[[Row(40000)], [Row(5)], [Row(39000)]])),
 )
 def reused_buffers(topk: TopkTrial) -> None:
@@ -398,7 +409,7 @@ def tie_rule(topk: TopkTrial) -> None:
 @clause(
     "topk.repeatable",
     "claimed",
-    cases=Batches(rows.one_of(rows.tied, rows.tied, rows.long)),
+    cases=Batches(one_of(rows.tied, rows.tied, rows.long)),
     pinned=examples(TIE_AT_RANK_K),
     needs=[claims("repeatable")],
     weight=0.5,
@@ -414,7 +425,7 @@ def repeatable(topk: TopkTrial) -> None:
 @clause(
     "topk.replay-bits",
     "claimed",
-    cases=Batches(rows.one_of(rows.tied, ANY_LENGTH), steps=(2, 3), any_features=True),
+    cases=Batches(one_of(rows.tied, ANY_LENGTH), steps=(2, 3), any_features=True),
     pinned=examples(SHORT_THEN_LONG, TIE_AT_RANK_K),
     needs=[claims("repeatable"), graphs],
 )

@@ -5,9 +5,9 @@ Load it with `pytest -p pytest_dsv4`, and declare your own code with `target`.
 
 from pytest_dsv4.core.errors import AdapterError
 from pytest_dsv4.core.pipelines import pipeline
-from pytest_dsv4.core.records import Backend, DecodeMetadata
+from pytest_dsv4.core.records import Backend, DecodeMetadata, Launch
 from pytest_dsv4.core.targets import target
 
-__all__ = ["AdapterError", "Backend", "DecodeMetadata", "pipeline", "target"]
+__all__ = ["AdapterError", "Backend", "DecodeMetadata", "Launch", "pipeline", "target"]
 
 pytest_plugins = ["pytest_dsv4.plugin.hooks", "pytest_dsv4.plugin.fixtures"]

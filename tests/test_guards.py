@@ -19,7 +19,7 @@ def write(buffer, offset, value):
     ("offset", "place"),
     [
         (-1, "element 1 before the start of x"),
-        (3, "the gap after row 0 of x"),
+        (3, r"the gap after x\[0, 2\]"),
         (10, "element 1 past the end of x"),
     ],
 )

@@ -6,6 +6,10 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.runtime.errors import InterpreterError
+
+from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.harness import intrinsics
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -53,6 +57,12 @@ REPAIRS = {
     ),
     "maximum skips NaN": (lambda a, b: tl.maximum(a, b), WITH_NAN, B, WITH_NAN.fmax(B)),
     "minimum skips NaN": (lambda a, b: tl.minimum(a, b), WITH_NAN, B, WITH_NAN.fmin(B)),
+    "a scalar comparison broadcasts": (
+        lambda a, b: ((a > 0) & (tl.max(b, 0) > 0)).to(tl.int32),
+        A,
+        B,
+        (A > 0).int(),
+    ),
     "unsigned invert": (lambda a, b: (~a.to(tl.uint32)).to(tl.int32), INTEGERS, B, ~INTEGERS),
     "histogram drops its upper edge": (
         lambda a, b: tl.histogram(a, 256),
@@ -67,6 +77,28 @@ REPAIRS = {
 def test_it_matches_torch(name):
     step, a, b, expected = REPAIRS[name]
     torch.testing.assert_close(apply(step, a, b, expected), expected, rtol=0, atol=0)
+
+
+@pytest.mark.parametrize("name", intrinsics._MATHS)
+@pytest.mark.parametrize("module", [tl.extra.libdevice, tl.extra.cuda.libdevice])
+def test_libdevice_matches_torch(module, name):
+    expected = getattr(torch, name)(A.abs().double()).float()
+    assert apply(lambda a, b: getattr(module, name)(a), A.abs(), B, A).equal(expected)
+
+
+def test_the_rest_of_libdevice_is_not_run_and_not_blamed():
+    with pytest.raises(InterpreterError) as raised:
+        apply(lambda a, b: tl.extra.libdevice.j0(a), A, B, A)
+    assert isinstance(raised.value.__cause__, NotRun)
+
+
+def test_a_kernel_runs_through_pdls_instructions():
+    def copy(a, b):
+        tl.extra.cuda.gdc_wait()
+        tl.extra.cuda.gdc_launch_dependents()
+        return a
+
+    assert apply(copy, A, B, A).equal(A)
 
 
 def test_a_loop_bound_may_be_known_only_at_run_time():

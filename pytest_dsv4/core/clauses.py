@@ -116,6 +116,14 @@ def allows(keyword: str) -> Need:
     )
 
 
+def rows_over(count: int) -> Need:
+    def need(scope: Scope) -> str | None:
+        most = vars(scope.target.keywords)["max_rows"]
+        return None if most > count else f"declares max_rows={most}"
+
+    return need
+
+
 def graphs(scope: Scope) -> str | None:
     """The target can be captured: in a real graph on a GPU, in an emulated one on a CPU."""
     if "cuda" not in scope.target.keywords.devices:

@@ -13,7 +13,7 @@ from pytest_dsv4.core.errors import BadInput, unknown
 
 T = TypeVar("T")
 
-_NOUNS = {bool: "True or False", int: "a whole number", str: "a string"}
+_NOUNS = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}
 
 
 def build(cls: type[T], data: object, what: str = "field") -> T:
@@ -57,6 +57,8 @@ def _convert(hint: Any, value: object, name: str) -> object:
         return text
     if isinstance(hint, type) and dataclasses.is_dataclass(hint):
         return build(hint, value)
+    if hint is float and type(value) is int and abs(value) < 2**53:
+        return float(value)
     if type(value) is not hint:
         raise BadInput(f"{name} must be {_NOUNS[hint]}, got {reprlib.repr(value)}")
     return value

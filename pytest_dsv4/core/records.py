@@ -23,6 +23,16 @@ class Backend:
     """The longest query of a ragged batch that its graphs can replay, below `ALWAYS`."""
 
 
+class Launch(NamedTuple):
+    """How one kernel was launched."""
+
+    pdl: bool
+    """With the attribute that lets it start before the kernel ahead of it ends."""
+    waits: bool
+    signals: bool
+    """It lets its own dependents start early."""
+
+
 class DecodeMetadata(NamedTuple):
     """What a metadata target returns when it has more than context lengths."""
 

@@ -33,6 +33,11 @@ def as_floats(words: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     return signed.to(torch.int32).view(dtype)
 
 
+def as_words(floats: torch.Tensor) -> torch.Tensor:
+    """The bit patterns of fp32 values, unsigned, in int64."""
+    return floats.view(torch.int32).long() & _WORD
+
+
 def first_true(mask: torch.Tensor) -> int:
     """The flat position of the first set element. There must be one."""
     return int(mask.flatten().to(torch.uint8).argmax())

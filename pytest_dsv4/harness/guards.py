@@ -3,11 +3,15 @@
 from __future__ import annotations
 
 import math
+import operator
 
 import torch
 
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.harness.bits import as_integers, first_true
+
+POISON = -0x5A5A5A5B
+"""What an integer output holds before each call."""
 
 MARGIN = 4096
 """Elements on either side. As a multiple of 512 bytes it keeps the allocator's alignment."""
@@ -17,7 +21,7 @@ class Guarded:
     """A tensor for the target, and a private twin that holds what it should contain.
 
     Write values into `staged`, `publish` them, call the target on `tensor`, then `check`.
-    The margins, and any gap between rows, keep `fill`.
+    The margins, and any gaps, keep `fill`.
     """
 
     def __init__(
@@ -29,18 +33,25 @@ class Guarded:
         fill: float,
         row_stride: int | None = None,
         writable: bool = False,
+        column_stride: int | None = None,
     ) -> None:
         self.name = name
         self._fill = fill
         self._writable = writable
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides[-1] = column_stride or strides[-1]
         strides[0] = row_stride or strides[0]
         self._layout = (shape, strides, MARGIN)
-        self._size = shape[0] * strides[0]
+        self._size = max(map(operator.mul, shape, strides))
         self._twin = torch.full((self._size + 2 * MARGIN,), fill, dtype=dtype, device=device)
         self._memory = self._twin.clone()
         self.staged = self._twin.as_strided(*self._layout)
         self.tensor = self._memory.as_strided(*self._layout)
+
+    @property
+    def wholes(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """What `publish` copies from and to, margins included."""
+        return self._twin, self._memory
 
     def publish(self) -> None:
         self._memory.copy_(self._twin)
@@ -68,7 +79,8 @@ class Guarded:
             return f"element {-offset} before the start of {self.name}"
         if offset >= self._size:
             return f"element {offset - self._size + 1} past the end of {self.name}"
-        row, column = divmod(offset, strides[0])
-        if column >= math.prod(shape[1:]):
-            return f"the gap after row {row} of {self.name}"
-        return f"{self.name}[{row}, {column}]" if len(shape) > 1 else f"{self.name}[{row}]"
+        index = [0] * len(shape)
+        for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]):
+            index[axis] = max(0, min(offset // strides[axis], shape[axis] - 1))
+            offset -= index[axis] * strides[axis]
+        return f"{'the gap after ' if offset else ''}{self.name}{index}"

@@ -16,6 +16,7 @@ import triton.language as tl
 from triton.runtime import interpreter
 
 from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.harness import intrinsics
 
 launches = 0
 """How many kernels this process has interpreted."""
@@ -45,6 +46,7 @@ def repair() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
     _wrap(interpreter.GridExecutor, "__call__", _launch)
+    intrinsics.install()
     # Engines ask this, and a torch with no GPU raises.
     torch.cuda.is_current_stream_capturing = lambda: False
     # The overflow checks end in an assertion that is off outside debug mode, and triple the time.
@@ -96,10 +98,10 @@ def _cast(original: Callable[..., Any], self: Any, source: Any, dtype: Any) -> A
 
 
 def _binary(original: Callable[..., Any], self: Any, a: Any, b: Any, op: Any) -> Any:
-    if not _is_bf16(a):
-        return original(self, a, b, op)
-    result = op(_widen(a).data, _widen(b).data)
-    return _Handle(result, tl.int1) if result.dtype == np.bool_ else _to_bf16(result)
+    result = original(self, _widen(a), _widen(b), op)
+    if result.data.dtype == np.bool_:  # it keeps the operands' type, which a broadcast restores
+        return _Handle(result.data, tl.int1)
+    return _to_bf16(result.data) if _is_bf16(a) else result
 
 
 def _fma(original: Callable[..., Any], self: Any, a: Any, b: Any, c: Any) -> Any:

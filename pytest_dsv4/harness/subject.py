@@ -84,6 +84,8 @@ class Subject:
 
     def _blame(self, problem: BaseException) -> Exception:
         chain = list(_causes(problem))
+        if isinstance(chain[-1], NotRun):
+            return NotRun(str(chain[-1]))
         if isinstance(problem, ImportError | BadInput | MemoryError | torch.OutOfMemoryError):
             return AdapterError(loading.one_line(problem))
         # Raised by the glue's own line: a wrong name or signature, so the kernel never ran.

@@ -13,23 +13,22 @@ import torch
 from pytest_dsv4.adapters.looking import folder_of
 from pytest_dsv4.core.errors import AdapterError
 
-_LIBRARIES = ("_C_stable_libtorch.*so", "_C.*so")
-
 
 @functools.cache
-def operator(name: str) -> Any:
-    """`torch.ops._C.<name>`."""
-    folder = folder_of("vllm")
-    libraries = [path for pattern in _LIBRARIES for path in sorted(folder.glob(pattern))]
+def operator(name: str, namespace: str = "_C") -> Any:
+    """`torch.ops.<namespace>.<name>`."""
+    folder, operators = folder_of("vllm"), getattr(torch.ops, namespace)
+    patterns = (f"{namespace}_stable_libtorch.*so", f"{namespace}.*so")
+    libraries = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     for library in libraries:
-        if not hasattr(torch.ops._C, name):
+        if not hasattr(operators, name):
             try:
                 torch.ops.load_library(str(library))  # type: ignore[no-untyped-call]
             except OSError as problem:
                 raise AdapterError(f"{problem}: {problem.__cause__}") from problem
-    if not hasattr(torch.ops._C, name):
+    if not hasattr(operators, name):
         searched = ", ".join(library.name for library in libraries) or "no compiled library"
         raise AdapterError(
-            f"torch.ops._C.{name} has moved or was not built: {folder} has {searched}"
+            f"torch.ops.{namespace}.{name} has moved or was not built: {folder} has {searched}"
         )
-    return getattr(torch.ops._C, name)
+    return getattr(operators, name)

@@ -38,7 +38,7 @@ class PipelineTrial:
             with producer.answerable():
                 metadata.produce_and_consume(inputs, results)
             lengths.tensor.copy_(results[0].context_lens.flatten())
-            topk.produce_select_consume()
+            topk.produce_and_call()
 
         with consumer.answerable():
             replay = graphs.capture(consumer, decode_step, metadata.on_device() + topk.on_device())

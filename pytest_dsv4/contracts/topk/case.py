@@ -6,9 +6,9 @@ import itertools
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.core.plain import require
 
-Dtype = Literal["float32", "bfloat16"]
 Junk = Literal["large", "inf", "nan"]
 Place = Literal["scattered", "first", "last", "tile-edges"]
 Scores = Literal[
@@ -29,7 +29,6 @@ Scores = Literal[
     "nan",
 ]
 
-ITEM_SIZE: dict[Dtype, int] = {"float32": 4, "bfloat16": 2}
 MAX_K = 8192
 MAX_ROWS = 128
 MAX_WIDTH = 2**20

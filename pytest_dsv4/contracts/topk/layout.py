@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_dsv4.contracts.topk.case import MAX_ROWS, MAX_WIDTH, Dtype, Junk, Row, TopkCase
+from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.topk.case import MAX_ROWS, MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
 from pytest_dsv4.core.clauses import Scope
 

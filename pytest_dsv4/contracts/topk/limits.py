@@ -5,15 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
-from pytest_dsv4.contracts.topk.case import (
-    ITEM_SIZE,
-    MAX_K,
-    MAX_PAGE_SIZE,
-    MAX_ROWS,
-    MAX_WIDTH,
-    Dtype,
-    TopkCase,
-)
+from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
+from pytest_dsv4.contracts.topk.case import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
 from pytest_dsv4.core.contracts import Keywords
 from pytest_dsv4.core.plain import first_breach, require
 from pytest_dsv4.core.targets import Target

@@ -14,14 +14,6 @@ def strided(scope: Scope) -> str | None:
     return "declares contiguous=True" if limits_of(scope.target).contiguous else None
 
 
-def rows_over(count: int) -> Need:
-    def need(scope: Scope) -> str | None:
-        most = limits_of(scope.target).max_rows
-        return None if most > count else f"declares max_rows={most}"
-
-    return need
-
-
 def width_over(width: int) -> Need:
     def need(scope: Scope) -> str | None:
         most = limits_of(scope.target).max_width

@@ -6,21 +6,19 @@ Any order is legal, and so is any choice among equal scores unless a tie rule is
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 
 import torch
 
-from pytest_dsv4.contracts.topk.tensors import POISON
-from pytest_dsv4.core.errors import Kind, Violation
-from pytest_dsv4.harness.bits import first_true
+from pytest_dsv4.harness.blaming import Judged
+from pytest_dsv4.harness.guards import POISON
 
 _NO_SUCH_INDEX = 2**40
 
 
 @dataclass
-class Selection:
+class Selection(Judged):
     """One call's inputs and result."""
 
     scores: torch.Tensor
@@ -31,7 +29,6 @@ class Selection:
     page_table: torch.Tensor | None = None
     page_size: int = 0
     when: str = ""
-    """Which call of the case this was."""
 
     def expect_exact(self) -> None:
         """Each row holds the indices of its k largest scores, then -1."""
@@ -58,7 +55,7 @@ class Selection:
             took, left = abs(int(worst[row])), abs(int(best[row]))
             return f"took {self._name(row, took)} and left {self._name(row, left)}"
 
-        self._blame_row(best < worst, seen)
+        self.blame_row(best < worst, seen)
 
     def expect_same_bits(self, earlier: torch.Tensor, how: str) -> None:
         def seen(row: int, slot: int) -> str:
@@ -66,7 +63,7 @@ class Selection:
             what = "order" if now.sort().values.equal(before.sort().values) else "set"
             return f"the {what} differs: slot {slot} holds {now[slot]}, but {before[slot]} {how}"
 
-        self._blame_slot(self.out != earlier, seen, "unstable")
+        self.blame_slot(self.out != earlier, seen, "unstable")
 
     @cached_property
     def _picks(self) -> torch.Tensor:
@@ -93,7 +90,7 @@ class Selection:
         # Distinct, in range and none missing leaves only -1 for the slots past the count.
         if not torch.cat((outside, repeated, missing), dim=1).any():
             return
-        self._blame_slot(
+        self.blame_slot(
             unwritten,
             lambda row, slot: (
                 f"{unwritten[row].sum()} of {picks.shape[1]} slots were never "
@@ -101,15 +98,15 @@ class Selection:
             ),
         )
         mapped = "" if self.page_table is None else "the page-table entries of "
-        self._blame_slot(
+        self.blame_slot(
             outside,
             lambda row, slot: (
                 f"index out of range: slot {slot} holds {self.out[row, slot]}, "
                 f"which is not among {mapped}the row's {self.counts[row]} scores"
             ),
         )
-        self._blame_slot(repeated, lambda row, at: f"index {ordered[row, at]} was taken twice")
-        self._blame_slot(
+        self.blame_slot(repeated, lambda row, at: f"index {ordered[row, at]} was taken twice")
+        self.blame_slot(
             missing,
             lambda row, slot: (
                 f"slot {slot} holds -1, but the first {due[row].sum()} slots are "
@@ -135,7 +132,7 @@ class Selection:
                 f"took {self._name(row, took)}, missed {self._name(row, missed)}"
             )
 
-        self._blame_row(beaten if excused is None else beaten & ~excused, seen)
+        self.blame_row(beaten if excused is None else beaten & ~excused, seen)
 
     def _window(self) -> torch.Tensor:
         column = torch.arange(self.scores.shape[1], device=self.out.device)
@@ -154,13 +151,3 @@ class Selection:
 
     def _name(self, row: int, column: int) -> str:
         return f"index {column - int(self.starts[row])} ({self.scores[row, column].item():.9g})"
-
-    def _blame_row(self, bad: torch.Tensor, seen: Callable[[int], str]) -> None:
-        self._blame_slot(bad[:, None], lambda row, _: seen(row))
-
-    def _blame_slot(
-        self, bad: torch.Tensor, seen: Callable[[int, int], str], kind: Kind = "wrong"
-    ) -> None:
-        if bad.any():
-            row, slot = divmod(first_true(bad), bad.shape[1])
-            raise Violation(kind, f"{self.when}row {row}: {seen(row, slot)}")

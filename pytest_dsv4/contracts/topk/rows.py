@@ -10,7 +10,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import get_args
 
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, one_of
 from pytest_dsv4.contracts.topk.case import Place, Row, Scores
 
 
@@ -43,10 +43,6 @@ class Room(Drawing):
 
 
 RowKind = Callable[[Room], Row]
-
-
-def one_of(*kinds: RowKind) -> RowKind:
-    return lambda room: room.pick(*kinds)(room)
 
 
 def long(room: Room) -> Row:

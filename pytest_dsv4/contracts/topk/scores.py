@@ -11,8 +11,9 @@ import math
 
 import torch
 
-from pytest_dsv4.contracts.topk.case import Dtype, Junk, Place, Row
-from pytest_dsv4.harness.bits import as_floats, mix
+from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.topk.case import Junk, Place, Row
+from pytest_dsv4.harness.bits import as_floats, as_words, mix
 
 JUNK: dict[Junk, float] = {"large": 2.0**120, "inf": math.inf, "nan": math.nan}
 
@@ -85,7 +86,7 @@ def _band(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
 
 def _float_bits(whole: torch.Tensor) -> torch.Tensor:
     """Exact for whole numbers below 2^24."""
-    return whole.to(torch.float32).view(torch.int32).to(torch.int64) & 0xFFFFFFFF
+    return as_words(whole.float())
 
 
 def _falling(rank: torch.Tensor, exponent: int) -> torch.Tensor:

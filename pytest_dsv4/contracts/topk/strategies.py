@@ -9,8 +9,10 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.drawing import one_of
+from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.topk import rows
-from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Dtype, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
 from pytest_dsv4.contracts.topk.rows import Room, RowKind
@@ -84,7 +86,7 @@ class Batches:
         )
 
     def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
-        others = [rows.one_of(self.beside, self.kind)] * room.pick(*range(min(count, 3)))
+        others = [one_of(self.beside, self.kind)] * room.pick(*range(min(count, 3)))
         kinds = [rows.windowed(k) if layout.windows else k for k in (self.kind, *others)]
         return deal(room, [kind(room) for kind in kinds], count)
 

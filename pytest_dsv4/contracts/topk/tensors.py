@@ -9,10 +9,7 @@ import torch
 from pytest_dsv4.contracts.topk import scores
 from pytest_dsv4.contracts.topk.case import Row, TopkCase
 from pytest_dsv4.harness.bits import mix
-from pytest_dsv4.harness.guards import Guarded
-
-POISON = -0x5A5A5A5B
-"""What `out` holds before each call."""
+from pytest_dsv4.harness.guards import POISON, Guarded
 
 _CHUNK_CELLS = 2**23  # bounds the int64 temporaries
 
@@ -81,11 +78,3 @@ class Buffers:
 
     def _tensor(self, values: list[int] | list[list[int]]) -> torch.Tensor:
         return torch.tensor(values, dtype=torch.int64, device=self.device)
-
-    def publish(self) -> None:
-        for buffer in self.all:
-            buffer.publish()
-
-    def check(self) -> None:
-        for buffer in self.all:
-            buffer.check()

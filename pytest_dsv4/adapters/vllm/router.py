@@ -1,0 +1,89 @@
+"""vLLM's two routers for DeepSeek-V4: the CUDA operator, and the Triton kernel."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from pytest_dsv4.adapters.looking import mentions, version_of
+from pytest_dsv4.adapters.vllm import triton_router
+from pytest_dsv4.adapters.vllm.library import operator
+from pytest_dsv4.core.targets import target
+
+_vllm_router = functools.partial(
+    target,
+    "router",
+    version=version_of("vllm"),
+    contiguous=True,
+    bias_dtypes="float32",
+    ties="lowest",
+    repeatable=True,
+)
+
+
+def _padding_if_named_in(file: str) -> tuple[str, ...]:
+    return ("live_rows",) if mentions("vllm", file, "is_padding") else ()
+
+
+class _WithPaddingMask:
+    """vLLM's runner writes a mask before each replay, where others write a count."""
+
+    is_padding: torch.Tensor | None = None
+
+    def plan(self, logits: torch.Tensor, live_rows: torch.Tensor | None) -> None:
+        if live_rows is not None:
+            mask = torch.arange(len(logits), device=logits.device) >= live_rows
+            self.is_padding = mask if self.is_padding is None else self.is_padding.copy_(mask)
+
+
+@_vllm_router(
+    name="vllm/router-cuda",
+    path="torch.ops._moe_C.topk_softplus_sqrt",
+    devices="cuda",
+    experts=(128, 256, 384),
+    features=_padding_if_named_in("_custom_ops.py"),
+)
+class Cuda(_WithPaddingMask):
+    def __call__(
+        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        route = operator("topk_softplus_sqrt", "_moe_C")
+        weights = logits.new_empty((len(logits), top_k), dtype=torch.float32)
+        ids, sources = (torch.empty_like(weights, dtype=torch.int32) for _ in range(2))
+        takes_mask = "is_padding" in str(route.default._schema)
+        mask = [self.is_padding] * takes_mask
+        route(weights, ids, sources, logits, True, scale, bias, None, None, *mask)
+        return weights, ids
+
+
+@_vllm_router(
+    name="vllm/router-triton",
+    path="fused_moe.router.dsv4_topk",
+    experts=(256, 384),
+    top_k=6,
+    dtypes="float32",
+    features=_padding_if_named_in(triton_router.FILE),
+    simulated=None if torch.cuda.is_available() else "vLLM's platform was CUDA",
+)
+class Triton(_WithPaddingMask):
+    def __call__(
+        self, logits: torch.Tensor, bias: torch.Tensor, scale: float
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        mask = {} if self.is_padding is None else {"is_padding": self.is_padding}
+        weights, ids = triton_router.module().dsv4_topk(logits, bias, torch.int32, scale, **mask)
+        return weights, ids
+
+
+@target(
+    "launch",
+    name="vllm/router-triton",
+    version=version_of("vllm"),
+    path="fused_moe.router.dsv4_topk, with CudaPlatform.is_arch_support_pdl",
+    experts=(256, 384),
+    top_k=6,
+    pdl_from_sm90=True,
+)
+def launch(arch: int, logits: torch.Tensor, bias: torch.Tensor) -> None:
+    with triton_router.dispatching_as(arch):
+        triton_router.module().dsv4_topk(logits, bias, torch.int32, 1.5)

@@ -1,0 +1,44 @@
+"""What a launch target may declare, and which cases that rules out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import get_args
+
+from pytest_dsv4.contracts.launch.case import LaunchCase, Scoring
+from pytest_dsv4.contracts.router.shapes import ShapeKeywords
+from pytest_dsv4.core.plain import first_breach, require
+from pytest_dsv4.core.targets import Target
+
+
+@dataclass(frozen=True)
+class LaunchKeywords(ShapeKeywords):
+    # Limits.
+    scorings: tuple[Scoring, ...] = get_args(Scoring)
+    signals: bool = True
+    # Claims.
+    pdl_from_sm90: bool = False
+    sm103_exemption: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require("sqrtsoftplus" in self.scorings, "scorings must include 'sqrtsoftplus'")
+        require(
+            not self.sm103_exemption or self.takes_shape(384, 6),
+            "sm103_exemption is about top 6 of 384, which experts or top_k rules out",
+        )
+
+
+def limits_of(target: Target) -> LaunchKeywords:
+    assert isinstance(target.keywords, LaunchKeywords)
+    return target.keywords
+
+
+def refusal(case: LaunchCase, target: Target) -> str | None:
+    limits = limits_of(target)
+    scorings = limits.scorings if "scoring" in target.inputs else ("sqrtsoftplus",)
+    breaches = {
+        f"top {case.top_k} of {case.experts}": not limits.takes_shape(case.experts, case.top_k),
+        f"{case.scoring} scoring": case.scoring not in scorings,
+    }
+    return first_breach(breaches)

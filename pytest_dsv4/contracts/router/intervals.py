@@ -1,0 +1,56 @@
+"""What an honest fp32 router can compute: bounds in float64, derived in docs/router.md."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+import torch
+
+ROUNDOFF = 2.0**-24
+"""The relative error of one rounding to fp32."""
+
+_SCORE_ROUNDOFFS = 10
+_ROUNDOFFS_PER_NEGATIVE_UNIT = 0.625  # a fast exp rounds its argument first
+_UNDERFLOWS_BELOW = -87.0
+_UNDERFLOWED_SCORE = 2.0**-62
+_EPSILON = 1e-20  # V4.1 adds this to the sum
+_LEAST_NORMAL = 2.0**-126
+
+
+class Interval(NamedTuple):
+    low: torch.Tensor
+    high: torch.Tensor
+
+
+def exact_scores(logits: torch.Tensor) -> torch.Tensor:
+    x = logits.double()
+    return (x.clamp(min=0) + (-x.abs()).exp().log1p()).sqrt()
+
+
+def scores(logits: torch.Tensor) -> Interval:
+    x, exact = logits.double(), exact_scores(logits)
+    below_zero = (-x).clamp(0, -_UNDERFLOWS_BELOW)
+    error = (_SCORE_ROUNDOFFS + _ROUNDOFFS_PER_NEGATIVE_UNIT * below_zero) * ROUNDOFF
+    underflows = x < _UNDERFLOWS_BELOW
+    return Interval(
+        (exact * (1 - error)).masked_fill(underflows, 0),
+        (exact * (1 + error)).masked_fill(underflows, _UNDERFLOWED_SCORE),
+    )
+
+
+def keys(score: Interval, bias: torch.Tensor) -> Interval:
+    """Rounding never reverses an order, so these serve a router that adds in float64 too."""
+    return Interval(*((bound + bias.double()).float() for bound in score))
+
+
+def weights(taken: Interval, scale: float) -> Interval:
+    """A weight is least when its own score is least and the others are greatest."""
+    top_k = taken.low.shape[1]
+    others = 1 - torch.eye(top_k, dtype=torch.float64, device=taken.low.device)
+    low = taken.low / (taken.low + (taken.high[:, None] * others).sum(2) + _EPSILON)
+    high = taken.high / (taken.high + (taken.low[:, None] * others).sum(2))
+    error = (top_k + 5) * ROUNDOFF  # the additions, a fast division, and the scale
+    return Interval(
+        (low * scale * (1 - error) - _LEAST_NORMAL * max(1, scale)).clamp(min=0),
+        high * scale * (1 + error) + _LEAST_NORMAL,
+    )

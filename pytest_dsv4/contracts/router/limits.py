@@ -1,0 +1,67 @@
+"""What a router target may declare, and which cases that rules out."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
+from pytest_dsv4.contracts.router.case import MAX_ROWS, NON_FINITE, RouterCase, View
+from pytest_dsv4.contracts.router.shapes import ShapeKeywords
+from pytest_dsv4.core.plain import first_breach, require
+from pytest_dsv4.core.targets import Target
+
+
+@dataclass(frozen=True)
+class RouterKeywords(ShapeKeywords):
+    # Limits.
+    dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
+    bias_dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
+    max_rows: int = MAX_ROWS
+    empty_batches: bool = True
+    contiguous: bool = False
+    views: tuple[View, ...] = get_args(View)
+    alignment: int = 1
+    non_finite: bool = True
+    # Claims.
+    ties: Literal["lowest", "highest"] | None = None
+    repeatable: bool = False
+    produced_bias: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.dtypes and self.bias_dtypes, "dtypes and bias_dtypes must not be empty")
+        require(self.max_rows >= 1, "max_rows must be at least 1")
+        require(self.alignment in [2**n for n in range(9)], "alignment must be 1, 2, 4 ... 256")
+        require("pdl" not in self.requires, "pdl cannot be required: None leaves it to the target")
+        require(self.capturable or not self.produced_bias, "produced_bias needs capturable=True")
+
+    def takes(self, view: View) -> bool:
+        return view in self.views and not self.contiguous
+
+    def granule(self, dtype: Dtype) -> int:
+        """The number of logits that a row stride, if it leaves a gap, is a multiple of."""
+        return max(1, self.alignment // ITEM_SIZE[dtype])
+
+
+def limits_of(target: Target) -> RouterKeywords:
+    assert isinstance(target.keywords, RouterKeywords)
+    return target.keywords
+
+
+def refusal(case: RouterCase, target: Target) -> str | None:
+    limits = limits_of(target)
+    kinds = {kind for s in case.steps for kind in (s.bias, *(row.logits for row in s.palette))}
+    given = {"live_rows": case.padded, "packed": case.packed}
+    breaches = {
+        f"top {case.top_k} of {case.experts}": not limits.takes_shape(case.experts, case.top_k),
+        f"{case.dtype} logits": case.dtype not in limits.dtypes,
+        f"a {case.bias_dtype} bias": case.bias_dtype not in limits.bias_dtypes,
+        f"{case.rows} rows": case.rows > limits.max_rows or not (case.rows or limits.empty_batches),
+        **{f"a {view}": not limits.takes(view) for view in case.strides.views()},
+        f"row stride {case.strides.row}": case.strides.row % limits.granule(case.dtype),
+        "infinities or NaN": not limits.non_finite and (kinds & {*NON_FINITE} or case.nan_padding),
+        **{name: on and name not in target.features for name, on in given.items()},
+        **{f"a call without {name}": not given[name] for name in limits.requires},
+    }
+    return first_breach(breaches)

@@ -1,0 +1,181 @@
+"""Judges one call's result.
+
+Any order of a row's experts is legal, and so is any choice among keys whose intervals overlap.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import torch
+
+from pytest_dsv4.contracts.router import intervals
+from pytest_dsv4.contracts.router.intervals import ROUNDOFF, Interval
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.bits import as_integers
+from pytest_dsv4.harness.blaming import Judged
+
+
+@dataclass
+class Routing(Judged):
+    """One call's inputs and result."""
+
+    logits: torch.Tensor
+    bias: torch.Tensor
+    top_k: int
+    scale: float
+    live: int
+    weights: torch.Tensor
+    ids: torch.Tensor
+    packed: torch.Tensor | None = None
+    when: str = ""
+
+    @property
+    def outputs(self) -> dict[str, torch.Tensor]:
+        packed = {} if self.packed is None else {"packed": self.packed}
+        return {"ids": self.ids, "weights": self.weights, **packed}
+
+    def expect_right(self) -> None:
+        """A row with a NaN key need only hold distinct experts. An infinite score has no weight."""
+        self._expect_well_formed()
+        ranked = self._is_live & ~self._keys.low.isnan().any(1, keepdim=True)
+        self._expect_largest(ranked)
+        self._expect_weights(ranked & ~self.logits.isposinf().any(1, keepdim=True))
+        if self.packed is not None:
+            self._expect_packed(self.packed)
+
+    def expect_ties_to(self, rule: str) -> None:
+        """Judged where every fp32 router must see a tie, unless the exact keys say otherwise."""
+        self.expect_right()
+        low, high = self._keys
+        exact = intervals.exact_scores(self.logits) + self.bias.double()
+        expert = torch.arange(self.logits.shape[1], device=self.ids.device)
+        bias = self.bias.expand_as(self.logits)
+
+        def pairs(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+            return values.gather(1, self._picks)[:, :, None], values[:, None, :]
+
+        twins = torch.eq(*pairs(self.logits)) & torch.eq(*pairs(bias))
+        certain = torch.eq(*pairs(low.where(low == high, math.nan))) & torch.le(*pairs(exact))
+        took, left = pairs(expert.expand_as(self.logits))
+        preferred = left < took if rule == "lowest" else left > took
+        wrong = (twins | certain) & preferred & (~self._taken & self._is_live)[:, None, :]
+
+        def seen(row: int, at: int) -> str:
+            slot, other = divmod(at, len(expert))
+            return (
+                f"took {self._name(row, int(self.ids[row, slot]))}, left {self._name(row, other)}"
+            )
+
+        self.blame_slot(wrong.flatten(1), seen)
+
+    def expect_same_bits(self, other: Routing, how: str, rows: slice = slice(None)) -> None:
+        chosen = torch.zeros_like(self._is_live)
+        chosen[rows] = True
+        for name, now in self.outputs.items():
+            self._expect_equal(name, now, other.outputs[name], chosen, how)
+
+    def _expect_equal(
+        self, name: str, now: torch.Tensor, before: torch.Tensor, rows: torch.Tensor, how: str
+    ) -> None:
+        self.blame_row(
+            ((as_integers(now) != as_integers(before)) & rows).any(1),
+            lambda row: f"{name} are {now[row].tolist()}, but {before[row].tolist()} {how}",
+            "unstable",
+        )
+
+    @cached_property
+    def _is_live(self) -> torch.Tensor:
+        return torch.arange(len(self.logits), device=self.logits.device)[:, None] < self.live
+
+    @cached_property
+    def _scores(self) -> Interval:
+        return intervals.scores(self.logits)
+
+    @cached_property
+    def _keys(self) -> Interval:
+        return intervals.keys(self._scores, self.bias)
+
+    @cached_property
+    def _picks(self) -> torch.Tensor:
+        """`ids`, safe to index with."""
+        return self.ids.long().where(self._is_live, 0)
+
+    @cached_property
+    def _taken(self) -> torch.Tensor:
+        return torch.zeros_like(self.logits, dtype=torch.bool).scatter_(1, self._picks, True)
+
+    def _expect_well_formed(self) -> None:
+        (rows, experts), live = self.logits.shape, self._is_live
+        for name, tensor in self.outputs.items():
+            if tensor.shape != (rows, self.top_k):
+                seen = f"{name} has shape {tuple(tensor.shape)}, not {(rows, self.top_k)}"
+                raise Violation("wrong", self.when + seen)
+        ids = self.ids.long()
+        ordered = ids.sort(dim=1).values
+        self.blame_row(
+            (~live & ((ids != -1) | (self.weights != 0))).any(1),
+            lambda row: (
+                f"it is padding, with {self.live} rows live, but has ids {ids[row].tolist()} "
+                f"and weights {self.weights[row].tolist()}, not -1 and 0"
+            ),
+        )
+        self.blame_row(
+            (live & ((ids < 0) | (ids >= experts))).any(1),
+            lambda row: f"an id is out of range: {ids[row].tolist()}, with {experts} experts",
+        )
+        self.blame_row(
+            (live & (ordered[:, 1:] == ordered[:, :-1])).any(1),
+            lambda row: f"an expert was taken twice: {ids[row].tolist()}",
+        )
+
+    def _expect_largest(self, rows: torch.Tensor) -> None:
+        """No expert that was left is surely better than one that was taken."""
+        taken = self._keys.high.gather(1, self._picks)
+        left = self._keys.low.masked_fill(self._taken, -math.inf)
+
+        def seen(row: int) -> str:
+            took, missed = int(self.ids[row, taken[row].argmin()]), int(left[row].argmax())
+            return f"took {self._name(row, took)}, missed {self._name(row, missed)}"
+
+        self.blame_row(rows[:, 0] & (left.amax(1) > taken.amin(1)), seen)
+
+    def _expect_weights(self, rows: torch.Tensor) -> None:
+        taken = Interval(*(bound.gather(1, self._picks) for bound in self._scores))
+        low, high = intervals.weights(taken, self.scale)
+        got = self.weights.double()
+
+        def seen(row: int, slot: int) -> str:
+            exact = intervals.exact_scores(self.logits[row, self._picks[row]])
+            due = float(exact[slot] / exact.sum() * self.scale)
+            expert, weight = int(self.ids[row, slot]), float(got[row, slot])
+            text = f"{self._name(row, expert)} has weight {weight:.9g}"
+            if not low[row, slot] > 0:
+                return f"{text}, not 0 to {high[row, slot]:.9g}"
+            bound = float(high[row, slot] if weight > due else low[row, slot])
+            off, allowed = (abs(value / due - 1) / ROUNDOFF for value in (weight, bound))
+            return f"{text}, not {due:.9g}: off by {off:.3g} roundoffs, of {allowed:.3g} allowed"
+
+        self.blame_slot(rows & ~((got >= low) & (got <= high)), seen)
+
+    def _expect_packed(self, packed: torch.Tensor) -> None:
+        """From the target's own ids and weights, so it is exact. Any NaN stands for NaN."""
+        rounded = self.weights.float().bfloat16().where(self._is_live, 0)
+        got = packed.long() & 0xFFFFFFFF
+        bits = as_integers(rounded).long() & 0xFFFF
+        bits = torch.where(rounded.isnan() & (got & 0x7FFF > 0x7F80), got & 0xFFFF, bits)
+        due = (self.ids.long() & 0xFFFF) << 16 | bits
+        self.blame_slot(
+            got != due,
+            lambda row, slot: (
+                f"id {self.ids[row, slot]} with weight {self.weights[row, slot]:.9g} is packed as "
+                f"{int(got[row, slot]):#010x}, not {int(due[row, slot]):#010x}"
+            ),
+        )
+
+    def _name(self, row: int, expert: int) -> str:
+        logit, bias = self.logits[row, expert], float(self.bias[expert])
+        key = float(intervals.exact_scores(logit)) + bias
+        return f"expert {expert} (logit {float(logit):.9g}, bias {bias:.9g}, key {key:.9g})"

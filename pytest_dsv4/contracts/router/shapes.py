@@ -1,0 +1,49 @@
+"""Expert counts and top-k widths, for the router and its launch."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from pytest_dsv4.contracts.router.case import MAX_EXPERTS, MAX_TOP_K
+from pytest_dsv4.core.contracts import Keywords
+from pytest_dsv4.core.plain import require
+
+Shape = tuple[int, int]
+"""Experts, and how many of them a row takes."""
+
+MODELS: tuple[Shape, ...] = ((384, 6), (256, 6), (128, 3))
+ODD: tuple[Shape, ...] = ((33, 3), (7, 6), (129, 6), (255, 6), (385, 8), (3, 3))
+
+
+@dataclass(frozen=True)
+class ShapeKeywords(Keywords):
+    experts: tuple[int, ...] | None = None
+    top_k: tuple[int, ...] | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        for name, most in (("experts", MAX_EXPERTS), ("top_k", MAX_TOP_K)):
+            values = getattr(self, name)
+            require(
+                values is None or (values and all(1 <= value <= most for value in values)),
+                f"each value of {name} must be 1 to {most}",
+            )
+        require(self.usual_shapes(), "top_k must be less than experts")
+
+    def takes_shape(self, experts: int, top_k: int) -> bool:
+        return experts in (self.experts or (experts,)) and top_k in (self.top_k or (top_k,))
+
+    def usual_shapes(self) -> list[Shape]:
+        """The models', and one for each declared value that no model has."""
+        shapes = [shape for shape in MODELS if self.takes_shape(*shape)]
+        for experts in self.experts or (384,):
+            for top_k in self.top_k or (min(6, experts - 1),):
+                new_count = self.experts and experts not in [count for count, _ in shapes]
+                new_width = self.top_k and top_k not in [width for _, width in shapes]
+                if (new_count or new_width) and 0 < top_k < experts:
+                    shapes.append((experts, top_k))
+        return shapes
+
+    def odd_shapes(self) -> list[Shape]:
+        declared = [shape for shape in self.usual_shapes() if shape[0] % 2]
+        return list(dict.fromkeys((*(s for s in ODD if self.takes_shape(*s)), *declared)))

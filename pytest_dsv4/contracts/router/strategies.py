@@ -1,0 +1,127 @@
+"""Strategies for whole router cases."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+
+from hypothesis import strategies as st
+
+from pytest_dsv4.contracts.drawing import Drawing, one_of
+from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.router import rows
+from pytest_dsv4.contracts.router.case import NON_FINITE, Bias, RouterCase, Step, Strides
+from pytest_dsv4.contracts.router.limits import limits_of, refusal
+from pytest_dsv4.contracts.router.needs import views_of
+from pytest_dsv4.contracts.router.rows import Room, RowKind
+from pytest_dsv4.core.clauses import Scope
+
+# Dense where decode batches are, and where launch policies change.
+_GPU_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 6, 8, 9, 16, 17, 33, 64, 257)
+_CPU_ROWS = (1, 2, 3, 6, 8, 9)
+
+BENIGN = one_of(rows.distinct, rows.noise)
+
+
+@dataclass(frozen=True)
+class Batches:
+    """Cases whose every step holds at least one row of the kind under test."""
+
+    kind: RowKind
+    biases: tuple[Bias, ...] = ("zero", "noise")
+    beside: RowKind = BENIGN
+    steps: tuple[int, ...] = (1,)
+    row_counts: tuple[int, ...] = _GPU_ROWS
+    cpu_row_counts: tuple[int, ...] = _CPU_ROWS
+    scales: tuple[float, ...] = (1.5, 2.5, 1.0)
+    odd: bool = False
+    bfloat16: bool = False
+    """At least one of the logits and the bias."""
+    bias_dtype: Dtype | None = None
+    strided: bool = False
+    padded: bool = False
+    packed: bool = False
+    any_features: bool = False
+    """Sometimes give `live_rows` or `packed`, to a target that takes them."""
+
+    def __call__(self, scope: Scope) -> st.SearchStrategy[RouterCase]:
+        return st.composite(lambda draw: self.draw_case(Drawing(draw), scope))()
+
+    def draw_case(self, drawing: Drawing, scope: Scope) -> RouterCase:
+        limits = limits_of(scope.target)
+
+        def wanted(feature: str) -> bool:
+            optional = self.any_features and feature in scope.target.features
+            return feature in limits.requires or (optional and drawing.pick(False, True))
+
+        shapes = limits.odd_shapes() if self.odd else limits.usual_shapes()
+        room = Room(drawing.draw, *drawing.pick(*shapes))
+        counts = self.row_counts if scope.device == "cuda" else self.cpu_row_counts
+        count = min(room.pick(*counts), limits.max_rows)
+        padded = self.padded or wanted("live_rows")
+        dtype, bias_dtype = self._draw_dtypes(room, scope)
+        case = RouterCase(
+            rows=count,
+            experts=room.experts,
+            top_k=room.top_k,
+            steps=tuple(
+                self._draw_step(room, count, padded) for _ in range(room.pick(*self.steps))
+            ),
+            scale=room.pick(*self.scales),
+            dtype=dtype,
+            bias_dtype=bias_dtype,
+            packed=self.packed or wanted("packed"),
+            nan_padding=self.padded and limits.non_finite and room.pick(False, True),
+            seed=room.draw(st.integers(0, 255)),
+        )
+        return _with_views(room, case, scope) if self.strided else case
+
+    def _draw_dtypes(self, room: Room, scope: Scope) -> tuple[Dtype, Dtype]:
+        limits = limits_of(scope.target)
+        biases = [self.bias_dtype] if self.bias_dtype else sorted(limits.bias_dtypes, reverse=True)
+        pairs = [(a, b) for b in biases for a in sorted(limits.dtypes, reverse=True)]
+        if self.bfloat16:
+            return room.pick(*(pair for pair in pairs if "bfloat16" in pair))
+        # Each type is a compile, so those that fp32 does not cover come up where shapes are few.
+        return pairs[0] if self.odd or self.strided else room.pick(*pairs[:1] * 3, *pairs)
+
+    def _draw_step(self, room: Room, count: int, padded: bool) -> Step:
+        others = [one_of(self.beside, self.kind)] * room.pick(*range(max(1, min(count, 3))))
+        palette = [kind(room) for kind in (self.kind, *others)]
+        first = room.pick(*range(len(palette)))
+        bias = room.pick(*self.biases)
+        lives = (count - 1, count, count // 2, 1, 0) if self.padded else (count, count - 1)
+        return Step(
+            palette=(*palette[first:], *palette[:first]),
+            bias=bias,
+            spared=room.experts - room.some() if bias in (*NON_FINITE, "lowest") else 0,
+            live=max(0, min(count, room.pick(*lives))) if padded else None,
+        )
+
+
+def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
+    views = views_of(scope)
+    granule = limits_of(scope.target).granule(case.dtype)
+
+    def aligned(stride: int) -> int:
+        return stride + -stride % granule
+
+    options = {
+        "row-stride": Strides(row=aligned(case.experts + room.pick(1, 64, 3, case.experts))),
+        "column-stride": Strides(column=2),
+        "bias-stride": Strides(bias=room.pick(2, 3)),
+        "packed-stride": Strides(packed=case.top_k + room.pick(1, 2)),
+    }
+    choices = [options[view] for view in views]
+    if {"row-stride", "column-stride"} <= {*views} and granule == 1:
+        choices.append(Strides(row=1, column=case.rows + 1))  # transposed
+    together = Strides(*map(max, zip(*(vars(options[v]).values() for v in views), strict=True)))
+    if together.row and together.column:
+        together = replace(together, row=aligned(2 * case.experts + 1))
+    strides = room.pick(*choices, together)
+    return replace(case, strides=strides, packed=case.packed or bool(strides.packed))
+
+
+def examples(*listed: RouterCase) -> Callable[[Scope], Iterator[RouterCase]]:
+    """Fixed cases, the small inputs of public bug reports: those within the target's limits."""
+    return lambda scope: (case for case in listed if refusal(case, scope.target) is None)

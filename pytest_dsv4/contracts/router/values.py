@@ -1,0 +1,109 @@
+"""Expands recipes to logits and biases. Only integers and exact conversions are used.
+
+Ordinary logits lie between -2 and 88, where even `log(1 + exp(x))` is accurate, so that a
+failure of the softplus shows in the clauses about it and in no other.
+"""
+
+from __future__ import annotations
+
+import torch
+
+from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.router.case import Row, Step
+from pytest_dsv4.harness.bits import as_floats, as_words, mix
+
+_BITS = 22
+_ONE = 1 << _BITS  # values are whole numbers of 2^-22
+_SPECIAL = {
+    "largest": 0x7F7FFFFF,
+    "lowest": 0xFF7FFFFF,
+    "plus-inf": 0x7F800000,
+    "minus-inf": 0xFF800000,
+    "nan": 0x7FC00000,
+}
+
+
+def logits(row: Row, salts: torch.Tensor, roots: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+    """[len(salts), experts]. `roots` is what `roots_for` gave for the step."""
+    position = torch.arange(len(roots), device=salts.device)
+    noise = mix(mix(salts)[:, None] + position)
+    if row.place == "scattered":
+        rank = _ranks(noise)
+    else:
+        rank = (position if row.place == "first" else position.flip(0)).expand_as(noise)
+    words = _words(_fixed_point(row, rank, mix(noise, 1), roots))
+    if row.logits in _SPECIAL:
+        words = torch.where(rank < row.band, _SPECIAL[row.logits], words)
+    elif row.logits == "near":
+        ulp = 1 << 16 if dtype == "bfloat16" else row.ulps
+        words += torch.where(_in_band(row, rank), (rank - row.above) % 8 * ulp, 0)
+    return as_floats(words, getattr(torch, dtype))
+
+
+def roots_for(salt: int, experts: int, device: torch.device) -> torch.Tensor:
+    """For each expert a score of 4 to 8. The square is its logit, exactly, in bf16 too."""
+    return 4 + mix(torch.arange(experts, device=device), salt) % 5
+
+
+def bias(step: Step, salt: int, roots: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+    noise = mix(mix(torch.arange(len(roots), device=roots.device), salt + 1))
+    fraction = noise % _ONE
+    by_kind = {
+        "zero": lambda: 0 * noise,
+        "constant": lambda: 0 * noise + 7 * _ONE,
+        "steps": lambda: noise % 3 * (_ONE // 4),
+        "narrow": lambda: (68 * _ONE + 3 * fraction) // 10,
+        "negative": lambda: fraction - 25 * _ONE // 2,
+        "offset": lambda: (8 - roots) * _ONE,
+        "far-offset": lambda: (200 - roots) * _ONE,
+    }
+    words = _words(by_kind[step.bias]() if step.bias in by_kind else fraction - _ONE // 2)
+    if step.bias == "huge":
+        words = torch.where(words == 0, 0, words + (mix(noise, 1) % 102 << 23))
+    elif step.bias in _SPECIAL:
+        words = torch.where(_ranks(mix(noise, 1)) < step.spared, words, _SPECIAL[step.bias])
+    return as_floats(words, getattr(torch, dtype))
+
+
+def _fixed_point(
+    row: Row, rank: torch.Tensor, noise: torch.Tensor, roots: torch.Tensor
+) -> torch.Tensor:
+    level = row.level * _ONE
+    if row.logits == "noise":  # the sum of four bytes, then some low bits
+        total = sum((noise >> shift) & 0xFF for shift in (0, 8, 16, 24))
+        return level + (total - 510) * (_ONE // 128) + mix(noise) % (_ONE // 128)
+    if row.logits == "few":
+        return level + noise % 3 * (_ONE // 2)
+    if row.logits == "offset":
+        shift = torch.where(rank < row.above, 8, torch.where(_in_band(row, rank), 0, -8))
+        return (roots * roots + shift) * _ONE
+    if row.logits == "spike":
+        return _ramp(rank - row.band, 0, noise) + torch.where(rank < row.band, level, 0)
+    if row.logits in _SPECIAL:
+        return _ramp(rank - row.band, row.above, noise)
+    ramp = level + _ramp(rank, row.above, noise)
+    if row.logits == "sunken":
+        return torch.where(rank < row.above, ramp, -3 * _ONE - rank * (_ONE // 16))
+    return torch.where(_in_band(row, rank), level + _ONE // 4, ramp)
+
+
+def _ramp(rank: torch.Tensor, above: int, noise: torch.Tensor) -> torch.Tensor:
+    """The first `above` ranks fall from at most 4 to 0.5, and the rest from 0 to at least -2."""
+    lead = above - rank.clamp(min=0)
+    winners = _ONE // 2 + lead * (7 * _ONE // 2 // max(above, 8))
+    rest = (lead - 1) * (_ONE // 520)
+    return torch.where(lead > 0, winners - noise % (_ONE // 16), rest - noise % (_ONE // 1024))
+
+
+def _in_band(row: Row, rank: torch.Tensor) -> torch.Tensor:
+    return (rank >= row.above) & (rank < row.above + row.band)
+
+
+def _ranks(noise: torch.Tensor) -> torch.Tensor:
+    """A permutation along the last axis. No two keys are equal, so any sort gives the same one."""
+    position = torch.arange(noise.shape[-1], device=noise.device)
+    return torch.argsort(noise * len(position) + position)
+
+
+def _words(fixed_point: torch.Tensor) -> torch.Tensor:
+    return as_words((fixed_point.double() * 2.0**-_BITS).float())

@@ -1,0 +1,1 @@
+"""The router's faults, and its legal variants."""

@@ -1,0 +1,1 @@
+"""The fused MoE router, in Triton, and the policy that launches it."""
