@@ -33,8 +33,11 @@ def inputs(dtype):
     sizes = ("max_seq_len", "page_size", "max_tokens", "num_tokens", "max_query_len")
     return {
         "scores": torch.zeros(2, 4096, dtype=dtype),
-        "device": table.device,
-        **dict.fromkeys(("out", "page_table", "block_table"), table),
+        "logits": torch.zeros(2, 384, dtype=dtype),
+        "bias": torch.zeros(384),
+        "live_rows": table[0, 0],
+        **{"top_k": 6, "scale": 1.5, "pdl": True, "device": table.device},
+        **dict.fromkeys(("out", "page_table", "block_table", "packed"), table),
         **dict.fromkeys(vectors, table[0]),
         **dict.fromkeys((*sizes, "compress_ratio", "block_table_width"), 64),
     }
@@ -42,7 +45,7 @@ def inputs(dtype):
 
 def has_a_kernel_of_its_own(target, code):
     """The rest are host code, around the reference's kernels or around none."""
-    if target.contract == "topk":
+    if target.contract in ("topk", "router"):
         return target.name.startswith("reference/") or hasattr(code, "module")
     return target.contract == "metadata" and code.__name__ in ("Uniform", "Varlen")
 
@@ -54,6 +57,8 @@ def main():
     def compile_only(self, *args, grid, warmup, **kwargs):
         if "BLOCK" in kwargs:
             kwargs["BLOCK"] = 2048  # as on a GPU
+        if "ROWS" in kwargs:
+            kwargs["ROWS"] = 1
         binaries.append(run(self, *args, grid=grid, warmup=True, **kwargs).asm["cubin"])
 
     JITFunction.run = compile_only
@@ -61,7 +66,11 @@ def main():
     for package in ("pytest_dsv4.reference", "pytest_dsv4.controls"):
         for target in loading.discover(package):
             if has_a_kernel_of_its_own(target, code := loading.code_of(target)):
-                given = inputs(torch.bfloat16 if "bfloat16" in target.name else torch.float32)
+                given = inputs(
+                    torch.bfloat16
+                    if "bfloat16-" in target.name or "-type" in target.name
+                    else torch.float32
+                )
                 Subject(target, code, "cpu", Reporter(lambda activity: None)).start(given)(given)
                 hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
     print(json.dumps(hashes))

@@ -68,5 +68,13 @@ def test_each_control_compiles_for_sm90_to_a_binary_of_its_own():
     assert hashes.pop("controls/dirty-workspace") == hashes["reference/persistent"]
     # The same fault, under other declarations.
     assert hashes.pop("controls/trusts-its-runner") == hashes["controls/varlen-unclamped"]
-    assert {"controls/stale-ring", "controls/uniform-unclamped"} <= hashes.keys()
+    assert hashes.pop("variants/bias-first") == hashes["controls/bias-before-the-wait"]
+    assert (
+        hashes.pop("variants/router-highest-ties") == hashes["controls/router-ties-against-claim"]
+    )
+    assert {
+        "controls/stale-ring",
+        "controls/skips-the-wait",
+        "controls/uniform-unclamped",
+    } <= hashes.keys()
     assert len(set(hashes.values())) == len(hashes)

@@ -1,0 +1,69 @@
+"""The suite's router and launch verdicts on released engines."""
+
+import pytest
+
+pytestmark = pytest.mark.release
+
+NAIVE_SOFTPLUS, REPEATS_AN_EXPERT = "low-logits", "non-finite-bias"
+
+
+def confirmed_violations(engine, device, target, *arguments):
+    results = engine.verdicts(device, f"--dsv4-target={target}", *arguments)
+    found = [c.partition(".")[2] for (_, c), r in results.items() if r["outcome"] == "violation"]
+    opinions = engine.script("confirm_router.py", target, *found) if found else {}
+    (engine.reports / "confirmed.txt").write_text(f"{opinions}\n")
+    assert [hazard for hazard, opinion in opinions.items() if not opinion] == []
+    return set(found), {clause: result for (_, clause), result in results.items()}
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("sglang-0.5.19", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
+        ("sglang-0.5.20", {REPEATS_AN_EXPERT}),
+        ("sglang-1.0.1", set()),
+        ("vllm-0.35.0", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
+    ],
+)
+def test_triton_router_in_the_interpreter(release, name, expected):
+    engine = release(name)
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    target = f"{name.partition('-')[0]}/router-triton"
+    found, results = confirmed_violations(engine, "cpu", target, "--dsv4-profile=smoke")
+    assert found - {REPEATS_AN_EXPERT} == expected - {REPEATS_AN_EXPERT}
+    assert found <= expected
+    assert results["launch.one-decision"]["outcome"] == "pass"
+    for clause in ("router.packed", "launch.sm103-exemption"):
+        assert results[clause]["outcome"] == ("pass" if name == "sglang-1.0.1" else "not-run")
+
+
+@pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
+def test_as_sm103_sglang_has_pdl_off_at_8_rows_and_on_at_9(release, device):
+    seen = release("sglang-1.0.1").script("observe_sglang_launch.py", device)
+    assert seen == {"8": [[False, False, False]], "9": [[True, True, True]]}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("name", "target", "naive"),
+    [
+        ("sglang-1.0.1", "sglang/router-warp", False),
+        ("sglang-1.0.1", "sglang/router-triton", False),
+        ("sglang-1.0.1", "sglang/router-triton-log1p", False),
+        ("vllm-0.35.0", "vllm/router-cuda", True),
+        ("vllm-0.35.0", "vllm/router-triton", True),
+    ],
+)
+def test_router_on_a_gpu(release, name, target, naive):
+    found, results = confirmed_violations(release(name), "cuda", target)
+    assert (NAIVE_SOFTPLUS in found) == naive
+    assert results["router.pdl-wait"]["outcome"] == "pass"
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(("version", "outcome"), [("0.5.19", "violation"), ("0.5.20", "pass")])
+def test_sglang_once_read_its_bias_before_the_wait(release, version, outcome):
+    target = "sglang/router-triton"
+    results = release(f"sglang-{version}").verdicts("cuda", f"--dsv4-target={target}", "-k", "pdl")
+    assert results[target, "router.pdl-wait"]["outcome"] == "pass"
+    assert results[target, "router.pdl-bias"]["outcome"] == outcome

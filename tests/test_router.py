@@ -1,0 +1,141 @@
+"""The router's and the launch's strategies, and what a user's own targets meet."""
+
+import functools
+import hashlib
+
+import pytest
+import torch
+from generating import all_cases, generated
+
+import pytest_dsv4 as dsv4
+from pytest_dsv4.contracts.router.case import MAX_ROWS
+from pytest_dsv4.contracts.router.limits import refusal
+from pytest_dsv4.contracts.router.tensors import Buffers
+from pytest_dsv4.core.clauses import Scope, clauses_of
+from pytest_dsv4.core.targets import declaration
+from pytest_dsv4.harness.bits import as_integers
+from pytest_dsv4.harness.search import Budget, Search
+from pytest_dsv4.harness.worker import Worker
+
+CLAUSES = clauses_of("router")
+CPU = torch.device("cpu")
+
+
+def router(**keywords):
+    def route(logits, bias, top_k, scale, live_rows, packed, pdl): ...
+
+    claims = {"ties": "lowest", "repeatable": True, "produced_bias": True}
+    return declaration(dsv4.target("router", **claims, **keywords)(route))
+
+
+TARGETS = {
+    "everything": router(),
+    "no features": router(features=(), contiguous=True, non_finite=False, empty_batches=False),
+    "aligned": router(views="row-stride", alignment=32, dtypes="bfloat16", max_rows=1),
+    "own shapes": router(experts=(2, 9, 1024), top_k=(1, 8), requires=("packed", "live_rows")),
+}
+
+
+@pytest.mark.parametrize("name", TARGETS)
+def test_cases_keep_to_the_limits(name):
+    for clause, case in all_cases(TARGETS[name], "cuda", 15):
+        assert refusal(case, TARGETS[name]) is None, (clause.id, case.describe())
+
+
+def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
+    for clause, case in all_cases(TARGETS["everything"], "cpu", 8):
+        buffers = Buffers(case, CPU)
+        buffers.stage(0)
+        live = buffers.logits.staged[: case.steps[0].live].float()
+        if clause.level != "hardened" and live.numel():
+            assert live.topk(case.top_k).values.min() >= -2.1, (clause.id, case.describe())
+            assert live.max() < 88, (clause.id, case.describe())
+            assert buffers.bias.staged.abs().max() <= 200
+
+
+def test_the_gpu_lane_reaches_every_shape_and_type():
+    cases = [case for _, case in all_cases(TARGETS["everything"], "cuda", 30)]
+    assert {*range(10), MAX_ROWS} <= {case.rows for case in cases}
+    assert {(384, 6), (256, 6), (128, 3), (33, 3)} <= {(c.experts, c.top_k) for c in cases}
+    assert len({(case.dtype, case.bias_dtype) for case in cases}) == 4
+    assert len({view for case in cases for view in case.strides.views()}) == 4
+
+
+def test_tie_cases_tie_at_the_last_rank():
+    for name in ("router.tie-rule", "router.bias-tie-rule"):
+        cases = generated(CLAUSES[name], Scope(TARGETS["everything"], "cpu", "ci"), 30)
+        tied = 0
+        for case in cases:
+            buffers = Buffers(case, CPU)
+            buffers.stage(0)
+            scores = torch.nn.functional.softplus(buffers.logits.staged.float()).sqrt()
+            keys = (scores + buffers.bias.staged).topk(case.top_k + 1).values
+            tied += bool((keys[:, -1] == keys[:, -2]).any())
+        assert tied > 0.7 * len(cases), name
+
+
+@pytest.mark.gpu
+def test_a_case_has_the_same_bits_on_a_gpu():
+    def digest(case, device):
+        buffers = Buffers(case, torch.device(device))
+        buffers.stage(0)
+        parts = (as_integers(b.wholes[0]).cpu().numpy() for b in (buffers.logits, buffers.bias))
+        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+
+    for _, case in all_cases(TARGETS["everything"], "cpu", 5):
+        assert digest(case, "cuda") == digest(case, "cpu"), case.describe()
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("seeds", [range(0, 10), range(10, 20)], ids=str)
+@pytest.mark.parametrize(
+    ("control", "clause"), [("skips-the-wait", "pdl-wait"), ("bias-before-the-wait", "pdl-bias")]
+)
+def test_a_read_before_the_wait_is_caught_with_every_seed(control, clause, seeds):
+    worker = Worker("cuda", 300)
+    try:
+        targets = worker.discover("pytest_dsv4.controls.router.ordering")
+        (target,) = (target for target in targets if target.name == f"controls/{control}")
+        cases = CLAUSES[f"router.{clause}"].cases(Scope(target, "cuda", "ci"))
+        judge = functools.partial(worker.judge, target, f"router.{clause}")
+        for seed in seeds:
+            finding = Search(judge, worker.reset, Budget(10, 10, 0, seed)).run(cases, ())
+            assert (finding.verdict.kind, finding.repeats) == ("wrong", True), seed
+    finally:
+        worker.close()
+
+
+def test_a_users_router_and_launch(repo):
+    repo.targets(
+        """
+        def route(logits, bias, top_k, scale):
+            scores = torch.nn.functional.softplus(logits.float()).sqrt()
+            ids = (scores + bias).topk(top_k).indices
+            taken = scores.gather(1, ids)
+            return taken / taken.sum(1, keepdim=True) * scale, ids
+
+        right = dsv4.target("router")(route)
+
+        @dsv4.target("router")
+        def swapped(logits, bias, top_k, scale):
+            return route(logits, bias, top_k, scale)[::-1]
+
+        @dsv4.target("launch")
+        def native(arch):
+            return dsv4.Launch(pdl=arch >= 90, waits=False, signals=arch >= 90)
+
+        @dsv4.target("launch")
+        def unseen(arch):
+            pass
+        """
+    )
+    repo.check("router.weights or one-decision")
+    results = {target: result for (_, target), result in repo.results().items()}
+
+    assert results["route"]["outcome"] == "pass"
+    assert results["swapped"]["outcome"] == results["unseen"]["outcome"] == "error"
+    assert "this one returned (torch.int64, torch.float32)" in results["swapped"]["detail"]
+    assert "no Triton launch was seen" in results["unseen"]["detail"]
+    assert results["native"]["detail"] == (
+        "it was launched with the PDL attribute; the kernel does not wait, and signals"
+    )
