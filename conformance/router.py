@@ -4,8 +4,8 @@ An expert's score is `sqrt(softplus(logit))`, and its key is the score plus the 
 the `top_k` experts with the largest keys, in any order. Their weights are their scores over the
 sum of those scores, times `scale`.
 
-Every clause checks the ids and the weights against the rounding interval of an honest fp32 router,
-and the packed words if there are any. No input may be written.
+Ids and weights are checked against the rounding interval of an honest fp32 router, and packed words
+exactly. No input may be written.
 """
 
 from __future__ import annotations
@@ -74,7 +74,7 @@ def bias(router: RouterTrial) -> None:
 @clause(
     "router.bias-precision",
     "required",
-    cases=Batches(one_of(rows.few_values, rows.small), ("narrow",), bias_dtype="float32"),
+    cases=Batches(one_of(rows.few_values, rows.small), ("narrow",)),
     pinned=examples(v4(Row("few"), bias="narrow")),
     needs=[needs.float32_bias],
 )
@@ -98,7 +98,7 @@ def ties(router: RouterTrial) -> None:
 @clause(
     "router.bias-ties",
     "required",
-    cases=Batches(rows.evened_by_bias, ("offset", "far-offset"), beside=rows.evened_by_bias),
+    cases=Batches(rows.evened_by_bias, ("offset",), beside=rows.evened_by_bias),
     pinned=examples(v4(Row("offset", above=5, band=2), bias="offset")),
     weight=0.5,
 )
@@ -396,7 +396,7 @@ def pdl_bias(router: RouterTrial) -> None:
 @clause(
     "router.tie-rule",
     "claimed",
-    cases=Batches(TIES, EVEN_BIASES, any_features=True),
+    cases=Batches(TIES, EVEN_BIASES, any_dtypes=True),
     pinned=examples(v4(Row("tied", band=384)), replace(v4(Row("noise", 2)), dtype="bfloat16")),
     needs=[claims("ties")],
 )

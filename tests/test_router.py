@@ -50,7 +50,7 @@ def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
         if clause.level != "hardened" and live.numel():
             assert live.topk(case.top_k).values.min() >= -2.1, (clause.id, case.describe())
             assert live.max() < 88, (clause.id, case.describe())
-            assert buffers.bias.staged.abs().max() <= 200
+            assert buffers.bias.staged.abs().max() <= 8 or clause.id == "router.bias-tie-rule"
 
 
 def test_the_gpu_lane_reaches_every_shape_and_type():
@@ -87,19 +87,18 @@ def test_a_case_has_the_same_bits_on_a_gpu():
 
 
 @pytest.mark.gpu
-@pytest.mark.parametrize("seeds", [range(0, 10), range(10, 20)], ids=str)
 @pytest.mark.parametrize(
     ("control", "clause"), [("skips-the-wait", "pdl-wait"), ("bias-before-the-wait", "pdl-bias")]
 )
-def test_a_read_before_the_wait_is_caught_with_every_seed(control, clause, seeds):
+def test_a_read_before_the_wait_is_caught_with_every_seed(control, clause):
     worker = Worker("cuda", 300)
     try:
         targets = worker.discover("pytest_dsv4.controls.router.ordering")
         (target,) = (target for target in targets if target.name == f"controls/{control}")
         cases = CLAUSES[f"router.{clause}"].cases(Scope(target, "cuda", "ci"))
         judge = functools.partial(worker.judge, target, f"router.{clause}")
-        for seed in seeds:
-            finding = Search(judge, worker.reset, Budget(10, 10, 0, seed)).run(cases, ())
+        for seed in range(20):
+            finding = Search(judge, lambda: None, Budget(10, 10, 0, seed)).run(cases, ())
             assert (finding.verdict.kind, finding.repeats) == ("wrong", True), seed
     finally:
         worker.close()

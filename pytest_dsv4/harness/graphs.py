@@ -11,8 +11,6 @@ import torch
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.harness.subject import Subject
 
-_DELAY_CYCLES = 6_000_000  # about 3 ms: far longer than a launch takes to reach the GPU
-
 
 @functools.cache
 def _side_stream() -> torch.cuda.Stream:
@@ -28,11 +26,6 @@ def on_side_stream(device: torch.device) -> Iterator[None]:
     torch.cuda.synchronize()
     with torch.cuda.stream(_side_stream()):
         yield
-
-
-def delay_stream() -> None:
-    """Keep the current stream busy, so that work sent to any other runs ahead of it."""
-    torch.cuda._sleep(_DELAY_CYCLES)  # type: ignore[no-untyped-call]
 
 
 def capture(

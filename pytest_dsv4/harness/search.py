@@ -80,6 +80,7 @@ class Search:
         self._budget = budget
         self._fails: dict[Case, Verdict | None] = {}
         self._first: tuple[Case, Verdict] | None = None
+        self._first_origin = ""
         self._slowest_pass = 0.0
         self._tries = 1
         self._shrink_until = 0.0
@@ -153,7 +154,7 @@ class Search:
             self._slowest_pass = max(self._slowest_pass, verdict.seconds)
             return
         self._first, self._fails[case] = (case, verdict), verdict
-        finding.case, finding.origin = case, origin
+        finding.case, finding.origin, self._first_origin = case, origin, origin
         if origin != "generated" or not self._budget.shrink_seconds:
             raise _Stop
         self._shrink_until = time.monotonic() + self._budget.shrink_seconds
@@ -193,8 +194,8 @@ class Search:
             self._reset()
             if verdict := self._again(case, tries):
                 break
-        if case != finding.case:
-            finding.origin = "generated"
+        if case != finding.case or not verdict:
+            finding.origin = self._first_origin
         finding.case, finding.repeats = (case, True) if verdict else (first, False)
         finding.verdict = verdict or first_verdict
         self._reset()

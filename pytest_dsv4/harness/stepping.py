@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import abc
+import importlib
 from collections.abc import Iterator, Sequence
+from types import ModuleType
 from typing import Generic, TypeVar
 
 import torch
@@ -81,7 +83,7 @@ class SteppedTrial(abc.ABC, Generic[Result]):
         for step in self._steps:
             self.warm_up(step)  # a compile would outlast the delay
             with graphs.on_side_stream(self._subject.device), self._subject.running():
-                graphs.delay_stream()
+                _producers().delay_stream()
                 self.produce_and_call()
             yield self.consumed(step)
 
@@ -141,6 +143,9 @@ class SteppedTrial(abc.ABC, Generic[Result]):
 
 def _publish_late(buffers: Sequence[Guarded]) -> None:
     if buffers:
-        from pytest_dsv4.harness import late_producer  # imports Triton
+        _producers().publish_late(buffers)
 
-        late_producer.publish(buffers)
+
+def _producers() -> ModuleType:
+    # Imported late: a target that is not written in Triton should not wait for it.
+    return importlib.import_module("pytest_dsv4.harness.producers")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import traceback
 from collections.abc import Callable, Iterator, Mapping
@@ -77,6 +78,8 @@ class Subject:
     def _drain(self) -> None:
         if self.device.type == "cuda":
             try:
+                # A launch that failed unchecked is reported by the next one, not by a wait.
+                _probe().zero_()
                 torch.cuda.synchronize()
             except RuntimeError as problem:
                 self.spoils_worker = True
@@ -112,6 +115,11 @@ class Instance:
 
     def __call__(self, inputs: Inputs) -> Any:
         return self._subject.call("__call__", self._function, inputs)
+
+
+@functools.cache
+def _probe() -> torch.Tensor:
+    return torch.empty(1, device="cuda")
 
 
 def _causes(problem: BaseException | None) -> Iterator[BaseException]:

@@ -1,18 +1,10 @@
-"""A second opinion on one engine's top-k, which uses nothing of the suite.
-
-    python confirm_topk.py KERNEL HAZARD...
-
-Prints, as JSON, the first input of each hazard on which the kernel is wrong, or null.
-"""
+"""Calls an engine's top-k on given scores, and judges it, with nothing of the suite."""
 
 import importlib
 import importlib.util
-import itertools
-import json
-import math
-import sys
 from pathlib import Path
 
+import second_opinion
 import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
@@ -58,9 +50,7 @@ def call(kernel, scores, lengths, out, bound):
                 scores, lengths, None, out, 1, module.plan_topk_v2(lengths)
             )
         else:
-            module.topk_transform_ragged_v2(
-                scores.clone(), lengths, out_offsets=zeros, out_indices=out
-            )
+            module.topk_transform_ragged_v2(scores, lengths, out_offsets=zeros, out_indices=out)
     else:
         module = importlib.import_module("flashinfer")
         strict = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
@@ -71,28 +61,6 @@ def call(kernel, scores, lengths, out, bound):
         else:
             options = strict if name == "ragged-deterministic" else {}
             out.copy_(module.top_k_ragged_transform(scores, zeros, lengths, k, **options))
-
-
-def rows_for(hazard, n):
-    """Rows of n scores, best first."""
-    rank = torch.arange(n, dtype=torch.float32)
-    apart = 1000 / (rank + 1)
-
-    def few_then(rest):
-        return torch.where(rank < 100, 100 * apart, rest)
-
-    return {
-        "close-scores": [1 + (n - rank) * 2**-23, few_then(-1 - rank * 2**-23)],
-        "plateaus": [few_then(0.0), few_then(1.0), few_then(0.0 * (rank % 2 - 0.5))],
-        "infinite-scores": [few_then(-math.inf), torch.where(rank < 1, math.inf, apart)],
-        "extreme-scores": [
-            few_then(-1e5 * (rank + 1)),
-            apart * 1e15,
-            apart * 1e-15,
-            few_then(-3e38),
-        ],
-        "nan-scores": [few_then(math.nan), few_then(-math.nan), apart.where(rank > 0, math.nan)],
-    }.get(hazard, [apart])
 
 
 def fault(scores, picks, count):
@@ -113,35 +81,23 @@ def fault(scores, picks, count):
     return None if scores[taken.long()].sort(descending=True).values.equal(best) else "wrong set"
 
 
-def first_fault(kernel, hazard):
-    ks = (512, 1024) if kernel == "sglang/v1" else (512, 2048)
-    batches = (1, 8) if kernel == "vllm/cooperative" else (1, 8, 33)
-    for n, rows, k in itertools.product((1024, 4096, 20000, 40000, 262144), batches, ks):
-        for number, row in enumerate(rows_for(hazard, n)):
-            width = n if hazard == "length-past-stride" else n + 2048
-            memory = torch.full((rows + 1, width), 1e30, device=DEVICE)
-            memory[:rows, :n] = row[torch.randperm(n)].to(DEVICE)
-            length = {"negative-length": -1, "length-past-stride": n + 100}.get(hazard, n)
-            bound = n - 100 if hazard == "length-past-bound" else width
-            lengths = torch.full((rows,), length, dtype=torch.int32, device=DEVICE)
-            out = torch.full((rows, k), UNWRITTEN, dtype=torch.int32, device=DEVICE)
-            try:
-                call(kernel, memory[:rows], lengths, out, bound)
-                seen = fault(memory[0], out[0], max(0, min(length, bound)))
-            except RuntimeError as problem:
-                if "illegal" not in str(problem):
-                    raise
-                seen = "illegal access"
-            if seen:
-                return f"{seen}: {rows} x {n}, k {k}, input {number}"
+def first_fault(kernel, case):
+    rows, k = len(case["steps"][0]["lengths"]), case["k"]
+    for step in case["steps"] * 5:  # some faults are races
+        memory = torch.full((rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
+        memory[:rows, : case["width"]] = step["scores"]
+        scores = memory.to(DEVICE, copy=True)[:rows, : case["width"]]
+        slots = torch.full((rows + 2, k), UNWRITTEN, dtype=torch.int32, device=DEVICE)
+        call(kernel, scores, step["lengths"].to(DEVICE), slots[1:-1], case["max_seq_len"])
+        slots = slots.cpu()
+        if (slots[[0, -1]] != UNWRITTEN).any():
+            return "wrote outside out"
+        for row, length in enumerate(step["lengths"].tolist()):
+            count = max(0, min(length, case["stride"], case["max_seq_len"]))
+            if seen := fault(memory[row], slots[row + 1], count):
+                return f"row {row}: {seen}"
     return None
 
 
 if __name__ == "__main__":
-    torch.manual_seed(0)
-    found = {}
-    for name in sys.argv[2:]:
-        found[name] = first_fault(sys.argv[1], name)
-        if (found[name] or "").startswith("illegal access"):
-            break  # CUDA is lost to this process
-    print(json.dumps(found))
+    second_opinion.main(first_fault)

@@ -4,15 +4,34 @@ $DSV4_RELEASES holds one folder for each, such as `vllm-0.28.0`, and optionally 
 they import. A release that is not there is skipped; tox fetches those that a CPU can run.
 """
 
+import importlib
 import json
 import os
 import subprocess
 import sys
+import tempfile
 from pathlib import Path
 
 import pytest
+import torch
+
+from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.plain import build
+from pytest_dsv4.harness.guards import Guarded
 
 HERE = Path(__file__).parent
+
+
+def tensors_of(contract, case):
+    """A case's fields, with each step's recipes replaced by the tensors that they stand for."""
+    module = importlib.import_module(f"pytest_dsv4.contracts.{contract}.tensors")
+    buffers = module.Buffers(build(find_contract(contract).case, case), torch.device("cpu"))
+    guarded = [buffer for buffer in vars(buffers).values() if isinstance(buffer, Guarded)]
+    steps = []
+    for step in range(len(case["steps"])):
+        buffers.stage(step)
+        steps.append({buffer.name: buffer.staged.clone() for buffer in guarded})
+    return {**case, "steps": steps}
 
 
 class Release:
@@ -31,7 +50,7 @@ class Release:
     def verdicts(self, device, *arguments):
         """Results by target and clause, from generated cases alone. None may be an error."""
         command = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider"]
-        command += ["--dsv4-only", "--dsv4-no-pinned", "--dsv4-seed=0", "--dsv4-shrink-time=5"]
+        command += ["--dsv4-only", "--dsv4-no-pinned", "--dsv4-seed=0", "--dsv4-shrink-time=3"]
         command += [f"--dsv4-device={device}", f"--dsv4-report={self.reports}", *arguments]
         self.reports.mkdir(parents=True, exist_ok=True)
         (self.reports / "report.json").unlink(missing_ok=True)
@@ -41,6 +60,21 @@ class Release:
         results = json.loads((self.reports / "report.json").read_text())["results"]
         assert [result["detail"] for result in results if result["outcome"] == "error"] == []
         return {(result["target"], result["clause"]): result for result in results}
+
+    def unconfirmed(self, results):
+        """The violations that a script, given only the failing tensors, does not find too."""
+        opinions = {}
+        with tempfile.TemporaryDirectory() as folder:
+            pending = {}
+            for (target, clause), result in results.items():  # noqa: B007 (all have one target)
+                if result["outcome"] == "violation":
+                    pending[clause] = Path(folder, f"{clause}.pt")
+                    contract = clause.partition(".")[0]
+                    torch.save(tensors_of(contract, result["case"]), pending[clause])
+            while files := [file for clause, file in pending.items() if clause not in opinions]:
+                opinions.update(self.script(f"confirm_{contract}.py", target, *files))
+        (self.reports / "confirmed.json").write_text(json.dumps(opinions, indent=1))
+        return [clause for clause, opinion in opinions.items() if not opinion]
 
     def script(self, name, *arguments):
         """The last line that one of the scripts here prints, as JSON."""

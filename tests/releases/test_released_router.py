@@ -10,9 +10,7 @@ NAIVE_SOFTPLUS, REPEATS_AN_EXPERT = "low-logits", "non-finite-bias"
 def confirmed_violations(engine, device, target, *arguments):
     results = engine.verdicts(device, f"--dsv4-target={target}", *arguments)
     found = [c.partition(".")[2] for (_, c), r in results.items() if r["outcome"] == "violation"]
-    opinions = engine.script("confirm_router.py", target, *found) if found else {}
-    (engine.reports / "confirmed.txt").write_text(f"{opinions}\n")
-    assert [hazard for hazard, opinion in opinions.items() if not opinion] == []
+    assert engine.unconfirmed(results) == []
     return set(found), {clause: result for (_, clause), result in results.items()}
 
 
@@ -30,8 +28,7 @@ def test_triton_router_in_the_interpreter(release, name, expected):
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
     target = f"{name.partition('-')[0]}/router-triton"
     found, results = confirmed_violations(engine, "cpu", target, "--dsv4-profile=smoke")
-    assert found - {REPEATS_AN_EXPERT} == expected - {REPEATS_AN_EXPERT}
-    assert found <= expected
+    assert expected - {REPEATS_AN_EXPERT} <= found <= expected  # so few cases may miss that one
     assert results["launch.one-decision"]["outcome"] == "pass"
     for clause in ("router.packed", "launch.sm103-exemption"):
         assert results[clause]["outcome"] == ("pass" if name == "sglang-1.0.1" else "not-run")

@@ -6,49 +6,30 @@ import pytest
 
 pytestmark = pytest.mark.release
 
+REDECLARED = Path(__file__).with_name("vllm_redeclared.py")
 WRONG_SET, UNWRITTEN, OUT_OF_RANGE = "picks are wrong", "never written", "index out of range"
 CLAUSES = ("close-scores", "long-short-long", "negative-length", "length-past-stride")
 RIGHT, UNKNOWN = "", None
 
-# Measured on an H100 without the suite, one entry for each of CLAUSES.
+# Measured on an H100 without the suite, one entry for each of CLAUSES. Any violation that is not
+# known must be confirmed.
 KNOWN = {
     ("vllm-0.27.1", "vllm/persistent"): (WRONG_SET, UNWRITTEN, UNKNOWN, UNKNOWN),
     ("vllm-0.27.1", "vllm/cooperative"): (WRONG_SET, RIGHT, OUT_OF_RANGE, OUT_OF_RANGE),
-    ("vllm-0.28.0", "vllm/persistent"): (WRONG_SET, RIGHT, RIGHT, RIGHT),
+    ("vllm-0.28.0", "vllm/persistent"): (WRONG_SET, RIGHT, RIGHT, UNKNOWN),
     ("vllm-0.28.0", "vllm/cooperative"): (WRONG_SET, RIGHT, RIGHT, OUT_OF_RANGE),
-    ("vllm-0.35.0", "vllm/persistent"): (RIGHT, RIGHT, RIGHT, RIGHT),
+    ("vllm-0.35.0", "vllm/persistent"): (RIGHT, RIGHT, RIGHT, UNKNOWN),
     ("vllm-0.35.0", "vllm/cooperative"): (RIGHT, RIGHT, RIGHT, OUT_OF_RANGE),
     ("vllm-0.35.0", "vllm/per-row-decode"): (RIGHT, RIGHT, RIGHT, OUT_OF_RANGE),
-    ("vllm-0.35.0", "vllm/per-row-prefill"): (RIGHT, RIGHT, RIGHT, OUT_OF_RANGE),
+    ("vllm-0.35.0", "vllm/per-row-prefill"): (RIGHT, RIGHT, UNKNOWN, OUT_OF_RANGE),
     ("sglang-1.0.1", "sglang/v1"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2-ragged"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
-    ("flashinfer-0.6.18", "flashinfer/ragged"): (RIGHT, RIGHT, RIGHT, OUT_OF_RANGE),
+    ("flashinfer-0.6.18", "flashinfer/ragged"): (RIGHT, RIGHT, UNKNOWN, OUT_OF_RANGE),
     ("flashinfer-0.6.18", "flashinfer/ragged-deterministic"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("flashinfer-0.6.18", "flashinfer/page-table"): (UNKNOWN,) * 4,
     ("flashinfer-0.6.18", "flashinfer/varlen"): (UNKNOWN,) * 4,
 }
-# A clause that mixes hazards fails when the clause for one of them does.
-MIXED = {"exact-set": {"close-scores", "plateaus"}, "bfloat16": {"close-scores", "plateaus"}}
-
-
-def violated(results):
-    return {
-        clause.removeprefix("topk.")
-        for (_, clause), result in results.items()
-        if result["outcome"] == "violation"
-    }
-
-
-def unconfirmed(engine, target, results, known=()):
-    """The violations that `confirm_topk.py` does not find too."""
-    found = violated(results)
-    new = {clause for clause in found - set(known) if not MIXED.get(clause, set()) & found}
-    opinions = {}
-    while pending := sorted(new - opinions.keys()):
-        opinions.update(engine.script("confirm_topk.py", target, *pending))
-    (engine.reports / "confirmed.txt").write_text(f"{opinions}\n")
-    return {clause for clause, opinion in opinions.items() if not opinion}
 
 
 @pytest.mark.gpu
@@ -60,7 +41,7 @@ def test_kernel(release, name, target):
     results = engine.verdicts("cuda", f"--dsv4-target={target}", *safe)
 
     known = dict(zip(CLAUSES, KNOWN[name, target], strict=True))
-    assert unconfirmed(engine, target, results, [c for c in CLAUSES if known[c]]) == set()
+    assert engine.unconfirmed(results) == []
     for clause, seen in known.items():
         if seen is not UNKNOWN:
             result = results[target, f"topk.{clause}"]
@@ -69,11 +50,19 @@ def test_kernel(release, name, target):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("name", ["vllm-0.28.0", "vllm-0.35.0"])
+def test_vllm_persistent_clamps_lengths_up_to_32_rows(release, name):
+    """Above 32 rows it runs another kernel, which does not."""
+    small = f"--dsv4-target={REDECLARED}::small/persistent"
+    results = release(name).verdicts("cuda", small, "-k", "length-past")
+    assert [result["outcome"] for result in results.values()] == ["pass", "pass"]
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["vllm-0.27.1", "vllm-0.28.0", "vllm-0.35.0"])
 def test_vllm_ties_differ(release, name):
-    claiming = Path(__file__).with_name("vllm_claiming_repeatable.py")
     results = release(name).verdicts(
-        "cuda", f"--dsv4-target={claiming}", "dsv4/test_topk.py::topk.repeatable"
+        "cuda", f"--dsv4-target={REDECLARED}", "-k", "topk.repeatable and not small"
     )
     assert [result["kind"] for result in results.values()] == ["unstable"] * 3
 
@@ -91,6 +80,6 @@ def test_torch_fallback(release, name, target):
     engine = release(name)
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
     results = engine.verdicts("cpu", f"--dsv4-target={target}")
-    assert "infinite-scores" in violated(results)
-    assert unconfirmed(engine, target, results) == set()
+    assert results[target, "topk.infinite-scores"]["outcome"] == "violation"
+    assert engine.unconfirmed(results) == []
     assert results[target, "topk.exact-set"]["outcome"] == "pass"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, version_of
+from pytest_dsv4.adapters.looking import locate, mentions, version_of
 from pytest_dsv4.core.targets import target
 
 _KERNELS = ("sglang.kernels.ops.attention.dsv4.topk", "sglang.jit_kernel.dsv4.topk")
@@ -43,7 +43,18 @@ _v2_target = functools.partial(_sglang_target, devices="cuda", alignment=16, neg
 _MODE = f"SGLANG_TOPK_V2_MODE={os.environ.get('SGLANG_TOPK_V2_MODE', '(default)')}"
 
 
-@_v2_target(name="sglang/v2", path=f"dsv4.topk.topk_transform_paged_v2, {_MODE}", dtypes="float32")
+# By design, its path for long rows fills the up to three scores after a row with NaN.
+_PADS_ROWS = mentions(
+    "sglang", "kernels/jit/include/sgl_kernel/deepseek_v4/topk_impl.cuh", "pad_tail"
+)
+
+
+@_v2_target(
+    name="sglang/v2",
+    path=f"dsv4.topk.topk_transform_paged_v2, {_MODE}",
+    dtypes="float32",
+    clobbers=["scores"] * _PADS_ROWS,
+)
 class V2:
     """The plan is made before each replay, into the buffer that the graph reads."""
 

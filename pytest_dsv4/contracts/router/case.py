@@ -49,7 +49,7 @@ _BIAS: dict[Bias, str] = {
     "constant": "bias 7",
     "steps": "bias 0, 0.25 or 0.5",
     "narrow": "bias in [6.8, 7.1)",
-    "negative": "bias in [-12.5, -11.5)",
+    "negative": "bias in [-6, -5)",
     "offset": "bias that brings those sums to 8",
     "far-offset": "bias that brings those sums to 200",
     "huge": "bias of either sign up to 2^100",

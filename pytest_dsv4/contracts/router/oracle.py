@@ -40,15 +40,15 @@ class Routing(Judged):
     def expect_right(self) -> None:
         """A row with a NaN key need only hold distinct experts. An infinite score has no weight."""
         self._expect_well_formed()
-        ranked = self._is_live & ~self._keys.low.isnan().any(1, keepdim=True)
-        self._expect_largest(ranked)
-        self._expect_weights(ranked & ~self.logits.isposinf().any(1, keepdim=True))
+        self._expect_largest()
+        self._expect_weights(self._is_ranked & ~self.logits.isposinf().any(1, keepdim=True))
         if self.packed is not None:
             self._expect_packed(self.packed)
 
     def expect_ties_to(self, rule: str) -> None:
         """Judged where every fp32 router must see a tie, unless the exact keys say otherwise."""
-        self.expect_right()
+        self._expect_well_formed()
+        self._expect_largest()
         low, high = self._keys
         exact = intervals.exact_scores(self.logits) + self.bias.double()
         expert = torch.arange(self.logits.shape[1], device=self.ids.device)
@@ -91,6 +91,10 @@ class Routing(Judged):
         return torch.arange(len(self.logits), device=self.logits.device)[:, None] < self.live
 
     @cached_property
+    def _is_ranked(self) -> torch.Tensor:
+        return self._is_live & ~self._keys.low.isnan().any(1, keepdim=True)
+
+    @cached_property
     def _scores(self) -> Interval:
         return intervals.scores(self.logits)
 
@@ -131,7 +135,7 @@ class Routing(Judged):
             lambda row: f"an expert was taken twice: {ids[row].tolist()}",
         )
 
-    def _expect_largest(self, rows: torch.Tensor) -> None:
+    def _expect_largest(self) -> None:
         """No expert that was left is surely better than one that was taken."""
         taken = self._keys.high.gather(1, self._picks)
         left = self._keys.low.masked_fill(self._taken, -math.inf)
@@ -140,7 +144,7 @@ class Routing(Judged):
             took, missed = int(self.ids[row, taken[row].argmin()]), int(left[row].argmax())
             return f"took {self._name(row, took)}, missed {self._name(row, missed)}"
 
-        self.blame_row(rows[:, 0] & (left.amax(1) > taken.amin(1)), seen)
+        self.blame_row(self._is_ranked[:, 0] & (left.amax(1) > taken.amin(1)), seen)
 
     def _expect_weights(self, rows: torch.Tensor) -> None:
         taken = Interval(*(bound.gather(1, self._picks) for bound in self._scores))

@@ -25,7 +25,10 @@ BENIGN = one_of(rows.distinct, rows.noise)
 
 @dataclass(frozen=True)
 class Batches:
-    """Cases whose every step holds at least one row of the kind under test."""
+    """Cases whose every step holds at least one row of the kind under test.
+
+    Each mix of shape, types, features and strides can cost a compile, so a clause varies few.
+    """
 
     kind: RowKind
     biases: tuple[Bias, ...] = ("zero", "noise")
@@ -37,7 +40,7 @@ class Batches:
     odd: bool = False
     bfloat16: bool = False
     """At least one of the logits and the bias."""
-    bias_dtype: Dtype | None = None
+    any_dtypes: bool = False
     strided: bool = False
     padded: bool = False
     packed: bool = False
@@ -55,7 +58,7 @@ class Batches:
             return feature in limits.requires or (optional and drawing.pick(False, True))
 
         shapes = limits.odd_shapes() if self.odd else limits.usual_shapes()
-        room = Room(drawing.draw, *drawing.pick(*shapes))
+        room = Room(drawing.draw, *drawing.pick(*shapes[: 1 if self.strided else None]))
         counts = self.row_counts if scope.device == "cuda" else self.cpu_row_counts
         count = min(room.pick(*counts), limits.max_rows)
         padded = self.padded or wanted("live_rows")
@@ -78,12 +81,11 @@ class Batches:
 
     def _draw_dtypes(self, room: Room, scope: Scope) -> tuple[Dtype, Dtype]:
         limits = limits_of(scope.target)
-        biases = [self.bias_dtype] if self.bias_dtype else sorted(limits.bias_dtypes, reverse=True)
+        biases = sorted(limits.bias_dtypes, reverse=True)
         pairs = [(a, b) for b in biases for a in sorted(limits.dtypes, reverse=True)]
         if self.bfloat16:
             return room.pick(*(pair for pair in pairs if "bfloat16" in pair))
-        # Each type is a compile, so those that fp32 does not cover come up where shapes are few.
-        return pairs[0] if self.odd or self.strided else room.pick(*pairs[:1] * 3, *pairs)
+        return room.pick(*pairs) if self.any_dtypes else pairs[0]
 
     def _draw_step(self, room: Room, count: int, padded: bool) -> Step:
         others = [one_of(self.beside, self.kind)] * room.pick(*range(max(1, min(count, 3))))

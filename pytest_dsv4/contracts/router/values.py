@@ -1,7 +1,8 @@
 """Expands recipes to logits and biases. Only integers and exact conversions are used.
 
 Ordinary logits lie between -2 and 88, where even `log(1 + exp(x))` is accurate, so that a
-failure of the softplus shows in the clauses about it and in no other.
+failure of the softplus shows in the clauses about it and in no other. An ordinary bias lies
+within 8 of 0, as the models' do.
 """
 
 from __future__ import annotations
@@ -53,7 +54,7 @@ def bias(step: Step, salt: int, roots: torch.Tensor, dtype: Dtype) -> torch.Tens
         "constant": lambda: 0 * noise + 7 * _ONE,
         "steps": lambda: noise % 3 * (_ONE // 4),
         "narrow": lambda: (68 * _ONE + 3 * fraction) // 10,
-        "negative": lambda: fraction - 25 * _ONE // 2,
+        "negative": lambda: fraction - 6 * _ONE,
         "offset": lambda: (8 - roots) * _ONE,
         "far-offset": lambda: (200 - roots) * _ONE,
     }

@@ -1,8 +1,4 @@
-"""A producer that exposes a kernel which reads before its PDL wait.
-
-Behind an ordinary producer a missing wait does no harm, since the dependent starts only as the
-producer ends. This one releases its dependents at once, spins, and then writes.
-"""
+"""Slow producers on a GPU, which expose a kernel that starts too soon."""
 
 from __future__ import annotations
 
@@ -16,9 +12,26 @@ from pytest_dsv4.core.errors import NotRun
 from pytest_dsv4.harness.bits import as_integers
 from pytest_dsv4.harness.guards import Guarded
 
-_SPIN_NANOSECONDS = tl.constexpr(100_000)
+_RELEASE_NANOSECONDS = tl.constexpr(100_000)
+_DELAY_NANOSECONDS = 3_000_000  # far longer than a launch takes to reach the GPU
 _BLOCK = tl.constexpr(4096)
 _PROGRAMS = 16  # all must be resident before the dependent starts, and leave room for it
+
+
+@triton.jit
+def _spin(NANOSECONDS: tl.constexpr) -> None:
+    """Not `torch.cuda._sleep`: that counts one SM's cycles, and a preempted kernel changes SM."""
+    began = tl.extra.cuda.globaltimer()
+    now = began
+    while now - began < NANOSECONDS:
+        now = tl.extra.cuda.globaltimer()
+
+
+def delay_stream() -> None:
+    """Keep the current stream busy, so that work sent to any other runs ahead of it."""
+    if torch.version.hip:
+        raise NotRun("the delay needs an NVIDIA GPU's timer")
+    _spin[(1,)](_DELAY_NANOSECONDS)
 
 
 @triton.jit
@@ -38,17 +51,17 @@ def _release_spin_write(
     other_size: tl.tensor,
 ) -> None:
     tl.extra.cuda.gdc_launch_dependents()
-    began = tl.extra.cuda.globaltimer()
-    now = began
-    while now - began < _SPIN_NANOSECONDS:
-        now = tl.extra.cuda.globaltimer()
+    _spin(_RELEASE_NANOSECONDS)
     _copy(source, destination, size)
     _copy(other_source, other_destination, other_size)
 
 
-def publish(buffers: Sequence[Guarded]) -> None:
-    """`Guarded.publish` for one or two buffers, in a single launch."""
-    if torch.cuda.get_device_capability()[0] < 9:
+def publish_late(buffers: Sequence[Guarded]) -> None:
+    """Publish one or two buffers from a kernel that releases its dependents, spins, then writes.
+
+    Behind an ordinary producer a missing PDL wait does no harm: its dependent starts as it ends.
+    """
+    if torch.version.hip or torch.cuda.get_device_capability()[0] < 9:
         raise NotRun("PDL needs SM90 or newer")
     arguments: list[object] = []
     for buffer in buffers:
