@@ -19,5 +19,4 @@ def padded_replay(pipeline: PipelineTrial) -> None:
 
     The verdict blames the stage that broke its contract first.
     """
-    pipeline.expect_producer_right_alone()
     pipeline.expect_both_right_in_one_graph()

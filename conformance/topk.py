@@ -26,6 +26,7 @@ from pytest_dsv4.core.clauses import (
     graphs,
     rows_over,
     soak,
+    strided,
     takes,
 )
 
@@ -286,7 +287,7 @@ def long_short_long(topk: TopkTrial) -> None:
     "required",
     cases=Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
     pinned=examples(Example(512, [Row(1001)] * 3, Layout(gap=2))),
-    needs=[needs.strided, rows_over(1)],
+    needs=[strided, rows_over(1)],
     weight=0.5,
 )
 def strides(topk: TopkTrial) -> None:
@@ -298,7 +299,7 @@ def strides(topk: TopkTrial) -> None:
     "topk.huge-offsets",
     "required",
     cases=FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)),
-    needs=[soak, gpu, needs.strided, rows_over(8)],
+    needs=[soak, gpu, strided, rows_over(8)],
     weight=0.004,
 )
 def huge_offsets(topk: TopkTrial) -> None:

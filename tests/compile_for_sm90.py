@@ -34,10 +34,14 @@ def inputs(dtype):
     return {
         "scores": torch.zeros(2, 4096, dtype=dtype),
         "logits": torch.zeros(2, 384, dtype=dtype),
+        "q": torch.zeros(2, 16, 512, dtype=torch.bfloat16),
+        "kv": None,
+        "paged_kv": torch.zeros(2, 64, 1, 584, dtype=torch.uint8),
+        "sink": torch.zeros(16),
         "bias": torch.zeros(384),
         "live_rows": table[0, 0],
         **{"top_k": 6, "scale": 1.5, "pdl": True, "device": table.device},
-        **dict.fromkeys(("out", "page_table", "block_table", "packed"), table),
+        **dict.fromkeys(("out", "page_table", "block_table", "packed", "indices"), table),
         **dict.fromkeys(vectors, table[0]),
         **dict.fromkeys((*sizes, "compress_ratio", "block_table_width"), 64),
     }
@@ -45,7 +49,7 @@ def inputs(dtype):
 
 def has_a_kernel_of_its_own(target, code):
     """The rest are host code, around the reference's kernels or around none."""
-    if target.contract in ("topk", "router"):
+    if target.contract in ("topk", "router", "attention"):
         return target.name.startswith("reference/") or hasattr(code, "module")
     return target.contract == "metadata" and code.__name__ in ("Uniform", "Varlen")
 
@@ -57,6 +61,8 @@ def main():
     def compile_only(self, *args, grid, warmup, **kwargs):
         if "BLOCK" in kwargs:
             kwargs["BLOCK"] = 2048  # as on a GPU
+        if "KEYS" in kwargs:
+            kwargs["KEYS"] = 32
         if "ROWS" in kwargs:
             kwargs["ROWS"] = 1
         binaries.append(run(self, *args, grid=grid, warmup=True, **kwargs).asm["cubin"])
@@ -71,6 +77,8 @@ def main():
                     if "bfloat16-" in target.name or "-type" in target.name
                     else torch.float32
                 )
+                if target.name == "reference/attention":
+                    given["kv"] = given["q"][0]
                 Subject(target, code, "cpu", Reporter(lambda activity: None)).start(given)(given)
                 hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
     print(json.dumps(hashes))

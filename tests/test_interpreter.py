@@ -38,6 +38,7 @@ A16, B16 = A.bfloat16(), B.bfloat16()
 SMALL = (A * 3).round().bfloat16()  # sums of these are exact in any order
 WITH_NAN = A.where(A > 0, math.nan)
 INTEGERS = torch.arange(2, 258, dtype=torch.int32)
+E4M3 = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
 
 REPAIRS = {
     "fp32 to bf16 rounds": (lambda a, b: a.to(tl.bfloat16), A, B, A16),
@@ -55,6 +56,8 @@ REPAIRS = {
         B,
         (square(SMALL) @ square(SMALL)).flatten(),
     ),
+    "e4m3 to fp32": (lambda a, b: a.to(tl.float32), E4M3, B, E4M3.float()),
+    "e4m3 to bf16": (lambda a, b: a.to(tl.bfloat16), E4M3, B, E4M3.bfloat16()),
     "maximum skips NaN": (lambda a, b: tl.maximum(a, b), WITH_NAN, B, WITH_NAN.fmax(B)),
     "minimum skips NaN": (lambda a, b: tl.minimum(a, b), WITH_NAN, B, WITH_NAN.fmin(B)),
     "a scalar comparison broadcasts": (
@@ -76,7 +79,9 @@ REPAIRS = {
 @pytest.mark.parametrize("name", REPAIRS)
 def test_it_matches_torch(name):
     step, a, b, expected = REPAIRS[name]
-    torch.testing.assert_close(apply(step, a, b, expected), expected, rtol=0, atol=0)
+    torch.testing.assert_close(
+        apply(step, a, b, expected), expected, rtol=0, atol=0, equal_nan=True
+    )
 
 
 @pytest.mark.parametrize("name", intrinsics._MATHS)
@@ -99,6 +104,17 @@ def test_a_kernel_runs_through_pdls_instructions():
         return a
 
     assert apply(copy, A, B, A).equal(A)
+
+
+def test_an_autotuned_kernel_runs_its_first_config():
+    @triton.autotune([triton.Config({"SIZE": size}) for size in (4, 8)], key=[])
+    @triton.jit
+    def copy(source, out, SIZE: tl.constexpr):
+        tl.store(out + tl.arange(0, SIZE), tl.load(source + tl.arange(0, SIZE)))
+
+    out = torch.zeros(8)
+    copy[(1,)](A, out)
+    assert out.equal(torch.cat((A[:4], torch.zeros(4))))
 
 
 def test_a_loop_bound_may_be_known_only_at_run_time():

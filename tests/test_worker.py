@@ -155,3 +155,21 @@ def test_no_worker_outlives_pytest(repo, death, device):
         os.kill(process.pid, death)
         process.communicate(timeout=60)
     assert wait_until(lambda: not any(map(is_running, pids)), 8)
+
+
+def test_an_interpreted_kernel_whose_programs_keep_ending_is_no_hang(repo):
+    repo.targets(
+        """
+        import triton, triton.language as tl
+
+        @triton.jit
+        def dawdle():
+            time.sleep(0.25)
+
+        @dsv4.target("topk")
+        def slow(scores, lengths, out):
+            dawdle[(8,)]()
+            my_library.top_k(scores, lengths, out)
+        """
+    )
+    repo.check("zero-length", "--dsv4-timeout=1", "--dsv4-no-pinned").assert_outcomes(passed=1)

@@ -38,6 +38,9 @@ PIPELINES = [
     chain(
         (metadata_variants.pads_with_one, topk_variants.torch_sort), "variants/pads-with-one+sort"
     ),
+    chain(
+        (metadata_variants.pads_with_one, topk_variants.Planned), "variants/pads-with-one+planned"
+    ),
     chain((metadata_variants.BuiltOnTheHost, topk_variants.Planned), "variants/both-planned"),
     # The consumer's fault needs a negative length, which a right producer never gives it.
     chain((reference.uniform, lengths.unsigned_length), "variants/uniform+unsigned"),

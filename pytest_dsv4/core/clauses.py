@@ -124,6 +124,10 @@ def rows_over(count: int) -> Need:
     return need
 
 
+def strided(scope: Scope) -> str | None:
+    return "declares contiguous=True" if vars(scope.target.keywords)["contiguous"] else None
+
+
 def graphs(scope: Scope) -> str | None:
     """The target can be captured: in a real graph on a GPU, in an emulated one on a CPU."""
     if "cuda" not in scope.target.keywords.devices:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytest_dsv4.core.contracts import Keywords, find_contract
+from pytest_dsv4.core.contracts import Keywords, contract_names, find_contract
 from pytest_dsv4.core.plain import build, require
 from pytest_dsv4.core.targets import Fault, Target, attach, declaration
 
@@ -15,16 +15,21 @@ class Pipeline:
 
 
 def pipeline(*stages: object, name: str | None = None) -> Pipeline:
-    """A `metadata` target feeding a `topk` target. Assign the result to a name in your module."""
+    """A `metadata` target feeding a `topk` target, and that perhaps an `attention` target.
+
+    Assign the result to a name in your module.
+    """
     return chain(stages, name)
 
 
 def chain(stages: Sequence[object], name: str | None, fault: Fault | None = None) -> Pipeline:
     targets = tuple(filter(None, map(declaration, stages)))
-    wanted = find_contract("pipeline").stages
+    chains = {c.stages: c.name for c in map(find_contract, contract_names()) if c.stages}
+    contract = chains.get(tuple(target.contract for target in targets), "")
+    valid = "; or ".join(", ".join(stages) for stages in sorted(chains))
     require(
-        len(targets) == len(stages) and tuple(t.contract for t in targets) == wanted,
-        f"a pipeline takes one target of each of these contracts, in order: {', '.join(wanted)}",
+        contract and len(targets) == len(stages),
+        f"a pipeline takes one target of each of these contracts, in order: {valid}",
     )
     each = [target.keywords for target in targets]
     devices = [device for device in each[0].devices if all(device in k.devices for k in each)]
@@ -40,7 +45,7 @@ def chain(stages: Sequence[object], name: str | None, fault: Fault | None = None
     }
     described = Target(
         name=name,
-        contract="pipeline",
+        contract=contract,
         inputs=frozenset(),
         features=frozenset(),
         keywords=build(Keywords, keywords, "keyword"),

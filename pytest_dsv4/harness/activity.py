@@ -38,6 +38,8 @@ class Activity:
     """The name of the target that is running, or None for the harness."""
     waiting: str | None = None
     """Either "compiling", "loading" or None."""
+    progress: int = 0
+    """Grows while a slow simulation is getting somewhere."""
 
 
 class Reporter:
@@ -46,6 +48,7 @@ class Reporter:
     def __init__(self, send: Callable[[Activity], None]) -> None:
         self._send = send
         self._now = Activity()
+        self.progress: Callable[[], int] = lambda: 0
         self.lock = threading.Lock()
         """Held while sending, so that others can share the channel."""
 
@@ -63,14 +66,14 @@ class Reporter:
 
     def _enter(self, target: str | None) -> None:
         with self.lock:
-            self._change(Activity(target))
+            self._change(Activity(target, None, self._now.progress))
 
     def _sample(self, thread: int) -> None:
         while True:
             time.sleep(_SAMPLE_SECONDS)
             with self.lock:
                 waiting = waiting_for(sys._current_frames().get(thread))
-                self._change(Activity(self._now.target, waiting))
+                self._change(Activity(self._now.target, waiting, self.progress()))
 
     def _change(self, activity: Activity) -> None:
         if activity != self._now:

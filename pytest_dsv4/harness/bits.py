@@ -20,6 +20,12 @@ def mix(value: Number, salt: int = 0) -> Number:
     return value ^ (value >> 16)
 
 
+def ranks(noise: torch.Tensor) -> torch.Tensor:
+    """The positions along the last axis, by rising noise. Any sort gives the same permutation."""
+    position = torch.arange(noise.shape[-1], device=noise.device)
+    return torch.argsort(noise * len(position) + position)
+
+
 def as_integers(tensor: torch.Tensor) -> torch.Tensor:
     """A view that compares by bits: as floats, NaN differs from itself and -0 equals 0."""
     return tensor.view(_INTEGER_OF_SIZE[tensor.element_size()])

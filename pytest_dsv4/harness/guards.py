@@ -36,6 +36,8 @@ class Guarded:
         column_stride: int | None = None,
     ) -> None:
         self.name = name
+        self.scratch = False
+        """Whether the target may overwrite the tensor, and its gaps too."""
         self._fill = fill
         self._writable = writable
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
@@ -63,7 +65,9 @@ class Guarded:
     def check(self) -> None:
         now, before = as_integers(self._memory), as_integers(self._twin)
         changed = now != before
-        if self._writable:
+        if self.scratch:
+            changed[MARGIN : MARGIN + self._size] = False
+        elif self._writable:
             changed.as_strided(*self._layout).fill_(False)
         if changed.any():
             at = first_true(changed)

@@ -14,12 +14,15 @@ import numpy as np
 import torch
 import triton.language as tl
 from triton.runtime import interpreter
+from triton.runtime.autotuner import Autotuner
 
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.harness import intrinsics
 
 launches = 0
 """How many kernels this process has interpreted."""
+programs = 0
+"""How many programs of them."""
 
 _Builder = interpreter.InterpreterBuilder
 _Handle = interpreter.TensorHandle
@@ -37,7 +40,9 @@ def repair() -> None:
     _Builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
     _Builder.get_bf16 = lambda self, value: _to_bf16(np.array([value], dtype=np.float32))
     _wrap(_Builder, "get_all_ones_value", _all_ones)
+    _wrap(_Builder, "set_grid_idx", _next_program)
     _wrap(_Builder, "cast_impl", _cast)
+    _wrap(_Builder, "create_fp_to_fp", _convert)
     _wrap(_Builder, "binary_op", _binary)
     _wrap(_Builder, "create_fma", _fma)
     _wrap(_Builder, "create_dot", _dot)
@@ -46,6 +51,7 @@ def repair() -> None:
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
     _wrap(interpreter.GridExecutor, "__call__", _launch)
+    _wrap(Autotuner, "run", _first_config)
     intrinsics.install()
     # Engines ask this, and a torch with no GPU raises.
     torch.cuda.is_current_stream_capturing = lambda: False
@@ -71,6 +77,20 @@ def _all_ones(original: Callable[..., Any], self: Any, dtype: Any) -> Any:
     if not dtype.scalar.is_int_unsigned() or dtype.scalar.is_bool():
         return original(self, dtype)
     return _Handle(~np.zeros(1, dtype=interpreter._get_np_dtype(dtype.scalar)), dtype.scalar)
+
+
+def _convert(original: Callable[..., Any], self: Any, source: Any, dtype: Any, *rest: Any) -> Any:
+    """It reads e4m3's NaN as 480, and goes through each element in Python."""
+    if source.dtype.scalar != tl.float8e4nv:
+        return original(self, source, dtype, *rest)
+    values = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).float().numpy()
+    return self.cast_impl(_Handle(values[source.data.view(np.uint8)], tl.float32), dtype)
+
+
+def _first_config(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
+    """Timing the others needs a GPU."""
+    self.configs = self.configs[:1]
+    return original(self, *args, **kwargs)
 
 
 # bf16 is held as uint16, on which the interpreter does integer arithmetic.
@@ -145,6 +165,12 @@ def _patch_once_per_launch(original: Callable[..., Any], function: Any) -> Any:
             return interpreter._LangPatchScope()
         _patched.add(id(function.__globals__))
     return original(function)
+
+
+def _next_program(original: Callable[..., Any], *args: Any) -> Any:
+    global programs
+    programs += 1
+    return original(*args)
 
 
 def _launch(original: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:

@@ -25,6 +25,8 @@ class Budget:
     timeout: float
     shrink_seconds: float
     seed: int
+    confirm: bool = True
+    """Whether to see that a failure repeats in a fresh worker."""
 
 
 @dataclass
@@ -186,7 +188,7 @@ class Search:
     def _conclude(self) -> Finding:
         """A failure can leave a target in a state in which anything fails, so start afresh."""
         finding = self.finding
-        if not self._first or finding.case is None:
+        if not self._first or finding.case is None or not self._budget.confirm:
             return finding
         first, first_verdict = self._first
         tries = 1 if first_verdict.kind in ("hang", "crash") else _RACE_TRIES

@@ -95,7 +95,9 @@ class Service:
 
     def _prepare(self) -> None:
         if self._device == "cpu":
-            self._interpreter().repair()
+            interpreter = self._interpreter()
+            interpreter.repair()
+            self._reporter.progress = lambda: int(interpreter.programs)
 
     def _interpreted_launches(self) -> int:
         return int(self._interpreter().launches) if self._device == "cpu" else 0

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import abc
 import importlib
+import math
 from collections.abc import Iterator, Sequence
 from types import ModuleType
 from typing import Generic, TypeVar
@@ -99,11 +100,11 @@ class SteppedTrial(abc.ABC, Generic[Result]):
             _publish_late(late)
             self._call()
         self._check()
-        self._plan()
+        self.plan()
 
     def prepare(self, step: int) -> None:
         self._stage(step)
-        self._plan()
+        self.plan()
 
     def produce_and_call(self, late: Sequence[Guarded] = ()) -> Sequence[torch.Tensor]:
         for buffer in self._produced:
@@ -127,7 +128,7 @@ class SteppedTrial(abc.ABC, Generic[Result]):
             returned = self._target(self._inputs)
         self._outputs = self._consume(returned)
 
-    def _plan(self) -> None:
+    def plan(self) -> None:
         """The host's share of a step, at a time when what is produced does not exist yet."""
         for buffer in self._produced:
             buffer.spoil()
@@ -135,6 +136,17 @@ class SteppedTrial(abc.ABC, Generic[Result]):
             buffer.publish()
         with self._subject.running():
             self._target.plan(self._inputs)
+
+    @staticmethod
+    def _take(*returned: torch.Tensor) -> list[torch.Tensor]:
+        """Copy what a target allocated, and spoil it: recycled, it would pass for a result."""
+        copies = [tensor.detach().clone() for tensor in returned]
+        with torch.inference_mode():
+            for tensor in returned:
+                tensor.fill_(
+                    math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).max
+                )
+        return copies
 
     def _check(self) -> None:
         for buffer in (*self._produced, *self._planned):

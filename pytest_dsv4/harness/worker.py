@@ -21,6 +21,7 @@ from pytest_dsv4.harness.forks import Child, ForkServer, WorkerError
 from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
 
 _POLL_SECONDS = 0.1
+_PATIENCE = 10  # deadlines allowed to an interpreted kernel whose programs keep ending
 _HARNESS_FOLDER = str(Path(__file__).parent)
 
 
@@ -162,22 +163,25 @@ class Worker:
 
     def _await(self, child: Child, clock: _Clock, timeout: float) -> Any:
         activity = Activity()
-        last = time.monotonic()
+        last, stalled, progress = time.monotonic(), 0.0, 0
         while True:
             message = child.connection.recv() if child.connection.poll(_POLL_SECONDS) else activity
             # Capped, so that time for which this process was itself stopped does not count.
             elapsed, last = min(time.monotonic() - last, 5 * _POLL_SECONDS), time.monotonic()
             if activity.target and not activity.waiting:
                 clock.in_target += elapsed
+                stalled += elapsed
             else:
                 clock.elsewhere += elapsed
             if not isinstance(message, Activity):
                 return message
+            if message.progress > progress:
+                stalled, progress = 0, message.progress
             activity = message
             clock.last_target = activity.target or clock.last_target
             if activity.waiting:
-                clock.in_target = 0  # the wait began some time before it was noticed
-            if activity.target and clock.in_target > timeout:
+                clock.in_target = stalled = 0  # the wait began some time before it was noticed
+            if activity.target and max(stalled, clock.in_target / _PATIENCE) > timeout:
                 stack = self._last_stack(child)
                 raise _Lost(f"no answer within {timeout:.3g} s", stack, hung=True)
             if clock.elsewhere > self._load_timeout:

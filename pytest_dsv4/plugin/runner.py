@@ -60,6 +60,7 @@ class Runner:
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
             shrink_seconds=0 if idle else settings.shrink_seconds,
             seed=settings.seed << 32 | zlib.crc32(clause.id.encode()),
+            confirm=not idle,
         )
 
     def _result(self, check: Check, clause: Clause, finding: Finding, seconds: float) -> Result:

@@ -2,6 +2,7 @@
 
 $DSV4_RELEASES holds one folder for each, such as `vllm-0.28.0`, and optionally `deps` for what
 they import. A release that is not there is skipped; tox fetches those that a CPU can run.
+$DSV4_PROFILE replaces the default profile.
 """
 
 import importlib
@@ -51,6 +52,7 @@ class Release:
         """Results by target and clause, from generated cases alone. None may be an error."""
         command = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider"]
         command += ["--dsv4-only", "--dsv4-no-pinned", "--dsv4-seed=0", "--dsv4-shrink-time=3"]
+        command += [f"--dsv4-profile={os.environ.get('DSV4_PROFILE', 'ci')}"]
         command += [f"--dsv4-device={device}", f"--dsv4-report={self.reports}", *arguments]
         self.reports.mkdir(parents=True, exist_ok=True)
         (self.reports / "report.json").unlink(missing_ok=True)

@@ -9,22 +9,48 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata import limits as metadata_limits
-from pytest_dsv4.contracts.metadata.strategies import Decodes, then
+from pytest_dsv4.contracts.metadata.case import MetadataCase
+from pytest_dsv4.contracts.metadata.strategies import Decodes, Steps, then
 from pytest_dsv4.contracts.pipeline.case import PipelineCase, contexts_of
 from pytest_dsv4.contracts.topk import limits as topk_limits
-from pytest_dsv4.contracts.topk.case import Row
+from pytest_dsv4.contracts.topk.case import MAX_ROWS, Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
 from pytest_dsv4.core.clauses import Scope
 
-_CPU_TOKENS = 16
+_TOKENS = {"cpu": 16, "cuda": MAX_ROWS}
+
+CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.filled)
 
 
-def two_requests_fit(scope: Scope) -> str | None:
-    producer, consumer = scope.target.stages
-    fits = 2 * min(metadata_limits.limits_of(producer).next_n) <= most_rows(
-        replace(scope, target=consumer)
+def two_requests_fit(scope: Scope, most: int = MAX_ROWS) -> str | None:
+    producer, consumer, *_ = scope.target.stages
+    most = min(most, most_rows(replace(scope, target=consumer)))
+    fits = 2 * min(metadata_limits.limits_of(producer).next_n) <= most
+    return None if fits else "a stage takes too few rows for two requests"
+
+
+def draw_batches(
+    drawing: Drawing,
+    scope: Scope,
+    steps: Steps,
+    most: int,
+    wanted: int,
+    longest: tuple[int, ...],
+    least_slots: int = 2,
+    shortest: int = 1,
+) -> MetadataCase:
+    """Batches of one shape: of no more than `most` tokens, and `wanted` where that can be."""
+    depths = metadata_limits.limits_of(scope.target).next_n
+    rows = min(most, max(wanted, 2 * min(depths)))
+    least_slots = min(least_slots, rows // min(depths))
+    # Drafts first: with one token a request, padding can do no harm.
+    depths = tuple(
+        sorted((n for n in depths if least_slots * n <= rows), key=lambda n: (n == 1, n))
     )
-    return None if fits else "the top-k target takes too few rows for two requests"
+    next_n = drawing.pick(*depths)
+    slots = (least_slots, *(n for n in (3, 4, 8, 16, 33) if least_slots < n <= rows // next_n))
+    decodes = Decodes(steps, shortest=shortest, longest=longest, slots=slots, cpu_slots=slots[:3])
+    return decodes.draw_case(drawing, scope, next_n)
 
 
 def padded_replays(scope: Scope) -> st.SearchStrategy[PipelineCase]:
@@ -33,21 +59,9 @@ def padded_replays(scope: Scope) -> st.SearchStrategy[PipelineCase]:
 
 def _draw_case(drawing: Drawing, scope: Scope) -> PipelineCase:
     producer, consumer = (replace(scope, target=stage) for stage in scope.target.stages)
-    on_gpu = scope.device == "cuda"
-    rows = min(most_rows(consumer), 128 if on_gpu else _CPU_TOKENS)
-    limits = metadata_limits.limits_of(producer.target)
-    # Drafts first: with one token a request, padding can do no harm.
-    depths = sorted((n for n in limits.next_n if 2 * n <= rows), key=lambda n: (n == 1, n))
-    next_n = drawing.pick(*depths)
-    slots = tuple(n for n in (2, 3, 4, 8, 16, 33) if n * next_n <= rows)
-    widest = min(most_width(consumer), 262144 if on_gpu else 5000)
-    decodes = Decodes(
-        then(batches.filled, batches.padded, batches.padded, batches.filled),
-        longest=(min(5000, widest), widest),
-        slots=slots,
-        cpu_slots=slots[:3],
-    )
-    metadata = decodes.draw_case(drawing, producer, next_n)
+    widest = min(most_width(consumer), 262144 if scope.device == "cuda" else 5000)
+    sizes = (most_rows(consumer), _TOKENS[scope.device], (min(5000, widest), widest))
+    metadata = draw_batches(drawing, producer, CHANGING_PADDING, *sizes)
     k = drawing.pick(*sorted(topk_limits.limits_of(consumer.target).k))
     steps = [[Row(context) for context in step] for step in contexts_of(metadata)]
     layout = Layout(min_width=4096, seed=drawing.pick(0, 1, 2, 3))

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+import torch
+
+from pytest_dsv4.contracts.metadata.case import MetadataCase
 from pytest_dsv4.contracts.metadata.trial import MetadataTrial
 from pytest_dsv4.contracts.pipeline.case import PipelineCase
 from pytest_dsv4.contracts.topk.trial import TopkTrial
@@ -10,18 +13,24 @@ from pytest_dsv4.harness import graphs
 from pytest_dsv4.harness.subject import Subject
 
 
+def contexts_from(producer: Subject, case: MetadataCase) -> torch.Tensor:
+    """[steps, tokens], once they are seen to be right. A consumer plans from these very ones."""
+    contexts = []
+    for produced in MetadataTrial(case, producer).replayed():
+        produced.expect_exact()
+        contexts.append(produced.context_lens)
+    return torch.tensor(contexts, device=producer.device)
+
+
 class PipelineTrial:
     """Each violation names the stage that is to blame."""
 
     def __init__(self, case: PipelineCase, subject: Subject) -> None:
         self.case = case
         self._producer, self._consumer = subject.stages
-
-    def expect_producer_right_alone(self) -> None:
-        """Comes first: a bad length can wedge the consumer, and a hang cannot say who caused it."""
+        # Alone first: a bad length can wedge the consumer, and a hang cannot say who caused it.
         with self._producer.answerable():
-            for produced in MetadataTrial(self.case.metadata, self._producer).replayed():
-                produced.expect_exact()
+            self._contexts = contexts_from(self._producer, case.metadata)
 
     def expect_both_right_in_one_graph(self) -> None:
         producer, consumer = self._producer, self._consumer
@@ -45,14 +54,15 @@ class PipelineTrial:
             for step, batch in enumerate(self.case.metadata.steps):
                 with producer.answerable():
                     metadata.prepare(batch)
-                topk.prepare(step)
+                topk.buffers.stage(step)
+                lengths.staged.copy_(self._contexts[step])
+                topk.plan()
                 lengths.spoil()  # only the producer may supply them
                 with consumer.running():
                     replay()
                 with producer.answerable():
                     metadata.produced(step, results[0], "replay").expect_exact()
                 # A producer may give 1 for 0. Such a row selects its first score, whatever it is.
-                lengths.staged.copy_(results[0].context_lens.flatten())
                 selection = topk.consumed(step, "replay")
                 selection.counts = lengths.staged.long()
                 selection.expect_exact()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Iterator, Sequence
 
 import torch
@@ -13,7 +12,6 @@ from pytest_dsv4.contracts.router.oracle import Routing
 from pytest_dsv4.contracts.router.tensors import Buffers
 from pytest_dsv4.core.errors import AdapterError, Violation
 from pytest_dsv4.harness.bits import mix
-from pytest_dsv4.harness.guards import POISON
 from pytest_dsv4.harness.stepping import SteppedTrial
 from pytest_dsv4.harness.subject import Subject
 
@@ -74,14 +72,8 @@ class RouterTrial(SteppedTrial[Routing]):
         self.buffers.stage(step)
 
     def _consume(self, returned: object) -> Sequence[torch.Tensor]:
-        weights, ids = self._as_pair(returned)
-        packed = [self.buffers.packed.tensor] if self.buffers.packed else []
-        copies = [tensor.clone() for tensor in (weights, ids, *packed)]
-        # The allocator hands this memory out again, where it would pass for a result.
-        with torch.inference_mode():
-            weights.fill_(math.nan)
-            ids.fill_(POISON if ids.dtype in (torch.int32, torch.int64) else -2 * ids.is_signed())
-        return copies
+        packed = [self.buffers.packed.tensor.clone()] if self.buffers.packed else []
+        return [*self._take(*self._as_pair(returned)), *packed]
 
     def _as_pair(self, returned: object) -> tuple[torch.Tensor, torch.Tensor]:
         pair = tuple(returned) if isinstance(returned, tuple | list) else (returned,)
@@ -93,7 +85,7 @@ class RouterTrial(SteppedTrial[Routing]):
             )
         if any(tensor.device.type != self.buffers.device.type for tensor in tensors):
             raise AdapterError("the result is not on the device of the inputs")
-        return tensors[0].detach(), tensors[1]
+        return tensors[0], tensors[1]
 
     def _judged(self, step: int, outputs: Sequence[torch.Tensor], when: str) -> Routing:
         case, live = self.case, self.case.steps[step].live

@@ -11,7 +11,7 @@ import torch
 
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router.case import Row, Step
-from pytest_dsv4.harness.bits import as_floats, as_words, mix
+from pytest_dsv4.harness.bits import as_floats, as_words, mix, ranks
 
 _BITS = 22
 _ONE = 1 << _BITS  # values are whole numbers of 2^-22
@@ -29,7 +29,7 @@ def logits(row: Row, salts: torch.Tensor, roots: torch.Tensor, dtype: Dtype) -> 
     position = torch.arange(len(roots), device=salts.device)
     noise = mix(mix(salts)[:, None] + position)
     if row.place == "scattered":
-        rank = _ranks(noise)
+        rank = ranks(noise)
     else:
         rank = (position if row.place == "first" else position.flip(0)).expand_as(noise)
     words = _words(_fixed_point(row, rank, mix(noise, 1), roots))
@@ -62,7 +62,7 @@ def bias(step: Step, salt: int, roots: torch.Tensor, dtype: Dtype) -> torch.Tens
     if step.bias == "huge":
         words = torch.where(words == 0, 0, words + (mix(noise, 1) % 102 << 23))
     elif step.bias in _SPECIAL:
-        words = torch.where(_ranks(mix(noise, 1)) < step.spared, words, _SPECIAL[step.bias])
+        words = torch.where(ranks(mix(noise, 1)) < step.spared, words, _SPECIAL[step.bias])
     return as_floats(words, getattr(torch, dtype))
 
 
@@ -98,12 +98,6 @@ def _ramp(rank: torch.Tensor, above: int, noise: torch.Tensor) -> torch.Tensor:
 
 def _in_band(row: Row, rank: torch.Tensor) -> torch.Tensor:
     return (rank >= row.above) & (rank < row.above + row.band)
-
-
-def _ranks(noise: torch.Tensor) -> torch.Tensor:
-    """A permutation along the last axis. No two keys are equal, so any sort gives the same one."""
-    position = torch.arange(noise.shape[-1], device=noise.device)
-    return torch.argsort(noise * len(position) + position)
 
 
 def _words(fixed_point: torch.Tensor) -> torch.Tensor:

@@ -10,10 +10,6 @@ def bfloat16(scope: Scope) -> str | None:
     return None if "bfloat16" in limits_of(scope.target).dtypes else "does not take bfloat16"
 
 
-def strided(scope: Scope) -> str | None:
-    return "declares contiguous=True" if limits_of(scope.target).contiguous else None
-
-
 def width_over(width: int) -> Need:
     def need(scope: Scope) -> str | None:
         most = limits_of(scope.target).max_width

@@ -20,7 +20,8 @@ class Buffers:
         self.device = device
         dtype, junk = getattr(torch, case.dtype), scores.JUNK[case.junk]
         shape = (case.rows, case.width)
-        self.scores = Guarded("scores", shape, dtype, device, junk, case.stride, clobbers_scores)
+        self.scores = Guarded("scores", shape, dtype, device, junk, case.stride)
+        self.scores.scratch = clobbers_scores
         self.out = self._integers("out", (case.rows, case.k), POISON, writable=True)
         # Margins hold values that are safe to act on: a kernel that reads them must not hang.
         self.lengths = self._integers("lengths", (case.rows,), 1)

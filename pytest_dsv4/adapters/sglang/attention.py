@@ -1,0 +1,47 @@
+"""SGLang's fallbacks for sparse attention on SM120, which run anywhere."""
+
+from __future__ import annotations
+
+import functools
+
+import torch
+
+from pytest_dsv4.adapters.looking import locate, version_of
+from pytest_dsv4.core.targets import target
+
+_PACKAGES = ("sglang.kernels.ops.attention", "sglang.srt.layers.attention")
+_sglang_target = functools.partial(target, "attention", version=version_of("sglang"))
+
+
+class _Fallback:
+    module: str
+    function: str
+
+    def __init__(self) -> None:
+        self._attend = locate(self.function, *(f"{p}.{self.module}" for p in _PACKAGES))
+
+    def __call__(
+        self,
+        q: torch.Tensor,
+        paged_kv: torch.Tensor,
+        indices: torch.Tensor,
+        scale: float,
+        lengths: torch.Tensor | None,
+        sink: torch.Tensor | None,
+    ) -> torch.Tensor:
+        out: torch.Tensor = self._attend(
+            q[:, None], paged_kv, indices[:, None], lengths, sink, q.shape[2], scale
+        )[0]
+        return out[:, 0]
+
+
+@_sglang_target(name="sglang/attention-torch", path="flash_mla_sm120._sm120_sparse_decode_fwd")
+class Torch(_Fallback):
+    module, function = "flash_mla_sm120", "_sm120_sparse_decode_fwd"
+
+
+@_sglang_target(
+    name="sglang/attention-triton", path="flash_mla_sm120_triton.flash_mla_sparse_decode_triton"
+)
+class Triton(_Fallback):
+    module, function = "flash_mla_sm120_triton", "flash_mla_sparse_decode_triton"

@@ -1,0 +1,101 @@
+"""vLLM's sparse attention: its Triton kernel, and FlashMLA on each layout of the cache."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+import torch
+
+from pytest_dsv4.adapters.looking import locate, mentions, version_of
+from pytest_dsv4.core.targets import target
+
+_FLASHMLA = "vllm.third_party.flashmla.flash_mla_interface"
+_vllm_target = functools.partial(target, "attention", version=version_of("vllm"))
+
+
+@functools.cache
+def _function(name: str, module: str = _FLASHMLA) -> Any:
+    return locate(name, module)
+
+
+@_vllm_target(
+    name="vllm/attention-triton",
+    path="xpu_mla_sparse.triton_bf16_mla_sparse_interface",
+    features=["sink"] * mentions("vllm", "v1/attention/ops/xpu_mla_sparse.py", "attn_sink"),
+)
+def triton_kernel(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    scale: float,
+    sink: torch.Tensor | None,
+) -> torch.Tensor:
+    attend = _function("triton_bf16_mla_sparse_interface", "vllm.v1.attention.ops.xpu_mla_sparse")
+    options = {} if sink is None else {"attn_sink": sink}
+    out: torch.Tensor = attend(q, kv[:, None], indices[:, None], scale, block_dpe=0, **options)[0]
+    return out
+
+
+_MAJOR = torch.cuda.get_device_capability()[0] if torch.cuda.is_available() else None
+_FEW_HEADS = _MAJOR != 10 and mentions(
+    "vllm", "third_party/flashmla/flash_mla_interface.py", "supports 8, 16, 32"
+)
+_flashmla_target = functools.partial(
+    _vllm_target,
+    devices="cuda",
+    unavailable=None if _MAJOR in (None, 9, 10) else "FlashMLA runs only on SM9x and SM10x",
+)
+
+
+@_flashmla_target(
+    name="vllm/flashmla-prefill",
+    path="flashmla.flash_mla_sparse_fwd",
+    heads=(8, 16, 32, 64, 128) if _FEW_HEADS else (64, 128),
+    k=(128, 512, 640, 1024, 2048),  # it asserts whole pairs of 64-key tiles
+    nan_past_lengths=False,  # documented
+)
+def flashmla_prefill(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    scale: float,
+    lengths: torch.Tensor | None,
+    sink: torch.Tensor | None,
+) -> torch.Tensor:
+    out: torch.Tensor = _function("flash_mla_sparse_fwd")(
+        q, kv[:, None], indices[:, None], scale, attn_sink=sink, topk_length=lengths
+    )[0]
+    return out
+
+
+@_flashmla_target(
+    name="vllm/flashmla-decode",
+    path="flashmla.flash_mla_with_kvcache, on the FP8 cache",
+    heads=(64, 128),
+    page_alignment=576,  # as vLLM allocates them
+    empty_batches=False,  # it checks that the batch size is positive
+)
+def flashmla_decode(
+    q: torch.Tensor,
+    paged_kv: torch.Tensor,
+    indices: torch.Tensor,
+    scale: float,
+    lengths: torch.Tensor | None,
+    sink: torch.Tensor | None,
+) -> torch.Tensor:
+    schedule, _ = _function("get_mla_metadata")()  # empty, so that each call makes its own
+    out: torch.Tensor = _function("flash_mla_with_kvcache")(
+        q[:, None],
+        paged_kv,
+        block_table=None,
+        cache_seqlens=None,
+        head_dim_v=q.shape[2],
+        tile_scheduler_metadata=schedule,
+        softmax_scale=scale,
+        is_fp8_kvcache=True,
+        indices=indices[:, None],
+        attn_sink=sink,
+        topk_length=lengths,
+    )[0]
+    return out[:, 0]

@@ -1,0 +1,72 @@
+"""Judges one call's result against float64, within a bound derived in docs/attention.md."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from pytest_dsv4.harness.bits import as_integers
+from pytest_dsv4.harness.blaming import Judged
+
+ROUNDOFF = 2.0**-8
+"""The relative error of one rounding to bf16."""
+
+_ROUNDINGS = 4  # the probabilities, their sum, a partial output, and the output
+_SCORE_ERROR = 2.0**-18  # of the sum of a score's terms, taken without their signs
+_FLOOR = 2.0**-24  # for probabilities that underflow beside a sink
+
+
+@dataclass
+class Attended(Judged):
+    """One call's inputs and result, without the heads that only pad."""
+
+    q: torch.Tensor
+    kv: torch.Tensor
+    named: torch.Tensor
+    """[tokens, slots]: whether the slot is one of the token's keys."""
+    scale: float
+    sink: torch.Tensor | None
+    out: torch.Tensor
+    when: str = ""
+
+    def expect_within_bound(self) -> None:
+        q, kv, masked = self.q.double(), self.kv.double(), ~self.named[:, None, :]
+        scores = (q @ kv.T * self.scale).masked_fill(masked, -math.inf)
+        total = scores.logsumexp(2, keepdim=True)
+        if self.sink is not None:
+            total = total.logaddexp(self.sink.double()[:, None])
+        shares = (scores - total).exp().masked_fill(masked, 0)
+        due = shares @ kv
+        terms = (q.abs() @ kv.abs().T * self.scale).masked_fill(masked, 0).amax(2, keepdim=True)
+        relative = _ROUNDINGS * ROUNDOFF + 2 * _SCORE_ERROR * terms
+        bound = relative * (shares @ kv.abs()) + _FLOOR * (terms > 0)
+        excess = ((self.out.double() - due).abs() - bound).nan_to_num(nan=math.inf)
+
+        def seen(token: int) -> str:
+            ratio = (excess[token] / bound[token]).nan_to_num(nan=-1)
+            at = (token, *divmod(int(ratio.argmax()), kv.shape[1]))
+            text = f"head {at[1]}, column {at[2]} is {float(self.out[at]):.6g}"
+            if not self.named[token].any():
+                return f"it has no key, but {text}, not 0"
+            slot = int((shares[at[:2]] * kv[:, at[2]]).abs().argmax())
+            return (
+                f"{text}, not {float(due[at]):.6g} within {float(bound[at]):.2g}; of its "
+                f"{int(self.named[token].sum())} keys, slot {slot} should count most there"
+            )
+
+        self.blame_row((excess > 0).flatten(1).any(1), seen)
+
+    def expect_same_bits(self, other: Attended, how: str, tokens: slice = slice(None)) -> None:
+        differs = torch.zeros_like(self.out, dtype=torch.bool)
+        differs[tokens] = as_integers(self.out[tokens]) != as_integers(other.out[tokens])
+
+        def seen(token: int, cell: int) -> str:
+            at = (token, *divmod(cell, self.out.shape[2]))
+            return (
+                f"head {at[1]}, column {at[2]} is {float(self.out[at]):.9g}, "
+                f"but {float(other.out[at]):.9g} {how}"
+            )
+
+        self.blame_slot(differs.flatten(1), seen, "unstable")

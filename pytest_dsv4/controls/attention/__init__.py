@@ -1,0 +1,1 @@
+"""Sparse attention's faults, and its legal variants."""

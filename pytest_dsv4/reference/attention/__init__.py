@@ -1,0 +1,1 @@
+"""Sparse attention in Triton, over a bf16 or a paged FP8 cache."""

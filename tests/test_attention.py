@@ -1,0 +1,125 @@
+"""Attention's inputs and oracle: exact in both layouts, and sensitive to every key."""
+
+from dataclasses import replace
+
+import pytest
+import torch
+from generating import all_cases
+
+import pytest_dsv4 as dsv4
+from pytest_dsv4.contracts.attention.case import AttentionCase, Row
+from pytest_dsv4.contracts.attention.oracle import Attended
+from pytest_dsv4.contracts.attention.tensors import Buffers
+from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.targets import declaration
+from pytest_dsv4.reference.metadata import targets as metadata
+from pytest_dsv4.reference.topk import targets as topk
+
+CASE = AttentionCase(1, 8, 512, 640, ((Row(512, 512),),))
+
+
+def staged(case):
+    buffers = Buffers(case, torch.device("cpu"))
+    buffers.stage(0)
+    return buffers
+
+
+def attended(buffers, keys):
+    """What an exact kernel would give, if it used these slots."""
+    kv = buffers.cache.staged.double()[keys]
+    out = (buffers.q.staged.double() @ kv.T * buffers.case.scale).softmax(2) @ kv
+    inputs = (buffers.q.staged, buffers.clean_kv, buffers.named(), buffers.case.scale, None)
+    return Attended(*inputs, out.bfloat16())
+
+
+@pytest.mark.parametrize("cache", ["spikes", "dense"])
+def test_both_layouts_hold_the_same_values(cache):
+    case = replace(CASE, cache=cache, junk="nan")
+    pages = staged(replace(case, page_size=64, page_stride=37440)).cache.staged.flatten(1)
+    data, scales = pages[:, : 64 * 576].reshape(-1, 576), pages[:, 64 * 576 :].reshape(-1, 8)
+    factors = scales[:, :7].view(torch.float8_e8m0fnu).float().repeat_interleave(64, 1)
+    scaled = data[:, :448].view(torch.float8_e4m3fn).float() * factors
+    values = torch.cat((scaled, data[:, 448:].contiguous().view(torch.bfloat16)), 1)
+
+    dense = staged(case).cache.staged.float()
+    torch.testing.assert_close(values, dense, rtol=0, atol=0, equal_nan=True)
+    assert dense.isnan().all(1).sum() == 640 - 512
+    assert dense[[0, -1]].isnan().all()
+
+
+@pytest.mark.parametrize("k", [512, 2048])
+def test_any_one_key_that_is_missing_or_doubled_moves_the_output_far_past_the_bound(k):
+    buffers = staged(AttentionCase(1, 8, k, 2 * k, ((Row(k, k),),)))
+    kv = buffers.clean_kv.double()[buffers.indices.staged[0].long()]
+    shares = (buffers.q.staged[0].double() @ kv.T * buffers.case.scale).softmax(1)
+    due, bound = shares @ kv, (shares @ kv.abs()) / 60
+    for sign in (-1, 1):
+        share = sign * shares[:, :, None]
+        moved = (due[:, None] + share * kv) / (1 + share) - due[:, None]
+        assert (moved.abs() / bound[:, None]).amax((0, 2)).min() > {512: 10, 2048: 4}[k]
+
+
+def test_the_oracle_names_the_key_that_is_missing():
+    buffers = staged(CASE)
+    keys = buffers.indices.staged[0].long()
+    attended(buffers, keys).expect_within_bound()
+    with pytest.raises(Violation, match=f"of its 512 keys, slot {keys[0]} should count most"):
+        attended(buffers, keys[1:]).expect_within_bound()
+
+
+@pytest.mark.parametrize("value", [1e-30, torch.nan])
+def test_an_empty_row_must_be_exactly_zero(value):
+    result = attended(staged(replace(CASE, steps=((Row(0, 512),),))), [])
+    result.expect_within_bound()
+    result.out[0, 3, 7] = value
+    with pytest.raises(Violation, match="row 0: it has no key, but head 3, column 7 is"):
+        result.expect_within_bound()
+
+
+@pytest.mark.parametrize("holes", ["trailing", "leading", "middle", "scattered"])
+def test_a_row_is_what_its_recipe_says(holes):
+    buffers = staged(
+        replace(CASE, tokens=3, lengths=True, steps=((Row(9, 40, holes, "unnamed"),),))
+    )
+    for row in buffers.indices.staged:
+        keys, past = row[:40][row[:40] >= 0], row[40:].long()
+        assert len(keys.unique()) == len(keys) == 9
+        assert not buffers.named()[:, past].any()
+        assert (row[0] >= 0, row[39] >= 0) == {
+            "trailing": (True, False),
+            "leading": (False, True),
+            "middle": (True, True),
+        }.get(holes, (row[0] >= 0, row[39] >= 0))
+
+
+def attention(**keywords):
+    def attend(q, kv, indices, scale, lengths, sink, paged_kv): ...
+
+    claims = dict.fromkeys(("repeatable", "independent_rows", "same_bits_when_padded"), True)
+    return dsv4.target("attention", **claims, **keywords)(attend)
+
+
+TARGETS = {
+    "everything": attention(),
+    "bare": attention(features=(), contiguous=True, heads=128, k=16, max_rows=1),
+    "fussy": attention(
+        requires=("paged_kv", "lengths"),
+        heads=(64, 128),
+        page_sizes=(1, 1024),
+        page_alignment=2046,
+        k=(512, 4096),
+        nan_past_lengths=False,
+        wild_past_lengths=False,
+    ),
+}
+TARGETS["step"] = dsv4.pipeline(metadata.varlen, topk.per_row, TARGETS["everything"])
+TARGETS["fussy step"] = dsv4.pipeline(metadata.native, topk.per_row, TARGETS["fussy"])
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize("name", TARGETS)
+def test_cases_keep_to_the_limits(name, device):
+    target = declaration(TARGETS[name])
+    for clause, case in all_cases(target, device, 20):
+        assert find_contract(target.contract).refusal(case, target) is None, clause.id
