@@ -253,7 +253,7 @@ def leaves_inputs(attention: AttentionTrial) -> None:
 
 # Streams and graphs
 
-CHANGING = Batches(ANY_ROW, ANY_ROW, steps=(2, 3))
+CHANGING = Batches(ANY_ROW, ANY_ROW, steps=(2, 3), dummy_first=True)
 
 
 @clause("attention.current-stream", "required", cases=Batches(BENIGN), needs=[gpu], weight=0.1)

@@ -78,6 +78,8 @@ class Batches:
     kind: RowKind
     beside: RowKind = BENIGN
     steps: tuple[int, ...] = (1,)
+    dummy_first: bool = False
+    """The first step is often one key a token, as the batch is that engines capture on."""
     tokens: tuple[int, ...] = (1, 2, 3, 6, 8, 17)
     cpu_tokens: tuple[int, ...] = (1, 2)
     all_heads: bool = False
@@ -119,6 +121,8 @@ class Batches:
         slots = round_up(room.k + room.k // room.pick(4, 1) + 4, page_size or 1)
         tokens = min(tokens, MAX_SCORES // (heads * slots))
         steps = tuple(self._draw_step(room, tokens) for _ in range(room.pick(*self.steps)))
+        if self.dummy_first and room.pick(True, False):
+            steps = ((Row(1, 1 if room.lengths else room.k),), *steps[1:])
         if self.cut_off_too:
             past: Past = "unnamed" if limits.nan_past_lengths else "minus-one"
             steps = tuple(tuple(replace(row, past=past) for row in step) for step in steps)

@@ -2,9 +2,9 @@
 
 Every cache value is an e4m3 number times a power of two, so it is exact in both layouts.
 
-In a cache of `spikes`, each slot has one column that is thousands of times the others. With queries that
-spread their attention, every key is then a large share of some column of the output, so one that is
-missing, wrong or extra shows among thousands.
+In a cache of `spikes`, each slot has one column that is thousands of times the others. With
+queries that spread their attention, every key is then a large share of some column of the output,
+so one that is missing, wrong or extra shows among thousands.
 """
 
 from __future__ import annotations
