@@ -12,7 +12,6 @@ from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
 from pytest_dsv4.harness import loading
-from pytest_dsv4.harness.activity import Reporter
 from pytest_dsv4.harness.subject import Subject
 
 
@@ -79,7 +78,7 @@ def main():
                 )
                 if target.name == "reference/attention":
                     given["kv"] = given["q"][0]
-                Subject(target, code, "cpu", Reporter(lambda activity: None)).start(given)(given)
+                Subject(target, code, "cpu").start(given)(given)
                 hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()
     print(json.dumps(hashes))
 

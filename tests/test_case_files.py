@@ -5,7 +5,7 @@ from pathlib import Path
 import pytest
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.report.files import MAX_CASE_BYTES, read_case
+from pytest_dsv4.report.cases import MAX_CASE_BYTES, read_case
 
 STORED = Path(__file__).parent / "stored" / "case-format-1.json"
 
@@ -31,12 +31,12 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
     [
         (lambda: changed()[:100], "cut short"),
         (lambda: b"", "not JSON"),
-        (lambda: b"\xff\xfe\xfd", "not JSON"),
+        (lambda: b"\xff\xfe\xfd", "not text"),
         (lambda: b"[" * 100000, "not JSON"),
         (lambda: b" " * (MAX_CASE_BYTES + 1), "larger than the limit of 1048576 bytes"),
         (lambda: b'{"format": 1, "results": []}', "not a case file"),
         (lambda: changed(format=2), "has format 2, and this release reads up to 1"),
-        (lambda: changed(clause="topk.exact"), "did you mean 'topk.exact-set'"),
+        (lambda: changed(clause="top.exact-set"), "did you mean 'topk'"),
         (lambda: changed(case={}), "field 'k' is missing"),
         (lambda: changed(k="512"), "k must be a whole number"),
         (lambda: changed(stride=2**40), "rows x stride must be at most"),

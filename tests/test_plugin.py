@@ -266,6 +266,9 @@ def test_a_bad_target_file_gets_one_message(repo, source, expected):
         ("--dsv4-timeout=nan", "--dsv4-timeout must be a number of seconds above 0"),
         ("--dsv4-seed=-1", "--dsv4-seed must be a whole number"),
         ("--dsv4-report=my_library.py", "cannot write a report to"),
+        ("--dsv4-known=absent.toml", "absent.toml: No such file"),
+        ("--dsv4-expect-violation=topk.exact", "did you mean 'topk.exact-set'"),
+        ("--dsv4-expect-violation=topk.*:slow", "valid: wrong, unstable"),
         ("--dsv4-replay=absent.json", "absent.json: No such file"),
     ],
 )

@@ -93,7 +93,7 @@ def test_a_case_has_the_same_bits_on_a_gpu():
 def test_a_read_before_the_wait_is_caught_with_every_seed(control, clause):
     worker = Worker("cuda", 300)
     try:
-        targets = worker.discover("pytest_dsv4.controls.router.ordering")
+        targets = worker.discover("pytest_dsv4.controls.router.ordering").targets
         (target,) = (target for target in targets if target.name == f"controls/{control}")
         cases = CLAUSES[f"router.{clause}"].cases(Scope(target, "cuda", "ci"))
         judge = functools.partial(worker.judge, target, f"router.{clause}")

@@ -10,7 +10,7 @@ from pytest_dsv4.controls.topk import lengths
 from pytest_dsv4.controls.topk import variants as topk_variants
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.pipelines import Pipeline, chain
-from pytest_dsv4.core.targets import Fault, declaration, target
+from pytest_dsv4.core.targets import Fault, declared, target
 from pytest_dsv4.reference.attention import targets as attention
 from pytest_dsv4.reference.metadata import targets as metadata
 from pytest_dsv4.reference.topk import targets as topk
@@ -19,8 +19,7 @@ from pytest_dsv4.reference.topk import targets as topk
 def _control(name: str, stage: int, faulty: object, clause: str, kind: Kind = "wrong") -> Pipeline:
     stages: list[object] = [metadata.uniform, topk.per_row, attention.dense]
     stages[stage] = faulty
-    blamed = declaration(faulty)
-    assert blamed is not None
+    blamed = declared(faulty)
     return chain(stages, f"controls/{name}", Fault(f"decode.{clause}", (kind,), blamed.name))
 
 

@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 import importlib
 import inspect
+import re
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_dsv4.core.contracts import Case, Device
+from pytest_dsv4.core.contracts import Case, Device, find_contract
 from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.targets import Target
 
 if TYPE_CHECKING:
@@ -47,6 +49,9 @@ class Clause:
     pinned: Callable[[Scope], Iterable[Case]]
     needs: Sequence[Need]
     weight: float
+    source: str = ""
+    """For a user's own clause, the module or file in which it was found."""
+    attribute: str = ""
 
     @property
     def contract(self) -> str:
@@ -76,6 +81,13 @@ def clause(
     The body runs in the worker, once for each case, and raises `Violation`.
     `weight` scales the profile's number of cases.
     """
+    contract, _, name = str(id).partition(".")
+    try:
+        find_contract(contract)
+        require(re.fullmatch(r"[\w-]+", name, re.ASCII), "an id looks like topk.my-rule")
+        require(callable(cases), "cases takes a scope and returns a strategy, as `like(...)` does")
+    except BadInput as problem:
+        raise BadInput(f"clause {id}: {problem}") from None
     if level not in LEVELS:
         raise BadInput(f"clause {id}: {unknown('level', level, LEVELS)}")
 
@@ -91,6 +103,20 @@ def clauses_of(contract: str) -> dict[str, Clause]:
     """A contract's clauses by id, in the order in which they are written."""
     module = importlib.import_module(f"pytest_dsv4.conformance.{contract}")
     return {found.id: found for found in vars(module).values() if isinstance(found, Clause)}
+
+
+def find_clause(id: str) -> Clause:
+    clauses = clauses_of(find_contract(id.partition(".")[0]).name)
+    if id not in clauses:
+        raise BadInput(unknown("clause", id, clauses))
+    return clauses[id]
+
+
+def register(own: Clause) -> None:
+    """Add a user's clause to its contract's."""
+    first = clauses_of(own.contract).setdefault(own.id, own)
+    if first.body is not own.body:
+        raise BadInput(f"the clause {own.id} exists already, in {first.source or 'the suite'}")
 
 
 def feature(name: str) -> Need:

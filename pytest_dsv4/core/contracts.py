@@ -4,15 +4,17 @@ from __future__ import annotations
 
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal, Protocol
 
 from pytest_dsv4.core.errors import BadInput, unknown
 from pytest_dsv4.core.plain import require
 
 if TYPE_CHECKING:
+    from pytest_dsv4.core.pictures import Picture
     from pytest_dsv4.core.targets import Target
 
 Device = Literal["cpu", "cuda"]
@@ -24,6 +26,9 @@ class Case(Protocol):
     """One input: a small frozen dataclass, which the worker expands to tensors."""
 
     def describe(self) -> str: ...
+
+    def picture(self) -> Picture:
+        """Of the batch, for a violation that left no result to draw."""
 
 
 @dataclass(frozen=True)
@@ -63,8 +68,12 @@ class Contract:
     """`module:class` of what a clause's body receives. Only the worker imports it."""
     refusal: Callable[[Any, Target], str | None]
     """Why a case is outside a target's limits, or None."""
+    buffers: str | None = None
+    """`module:class` of what expands a case to tensors, if its inputs hold any."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
+    files: Callable[[Any], Iterable[Path]] | None = None
+    """The package's data files that a case needs, for a script to carry."""
     stages: tuple[str, ...] = ()
     """The contracts that it chains, if its targets are pipelines."""
 

@@ -4,7 +4,10 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from pytest_dsv4.core.pictures import Picture
 
 Kind = Literal["wrong", "unstable", "stray-write", "hang", "crash", "exception"]
 
@@ -33,6 +36,7 @@ class Violation(Exception):
         self.kind: Kind = kind
         self.stage: str | None = None
         """Who is to blame, where that is not the whole target."""
+        self.pictures: tuple[Picture, ...] = ()
 
 
 def unknown(what: str, given: object, valid: Iterable[object]) -> str:

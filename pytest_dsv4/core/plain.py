@@ -25,7 +25,7 @@ def build(cls: type[T], data: object, what: str = "field") -> T:
         if name not in fields:
             raise BadInput(unknown(what, name, sorted(fields)))
     for name, field in fields.items():
-        if name not in data and field.default is dataclasses.MISSING:
+        if name not in data and field.default is field.default_factory is dataclasses.MISSING:
             raise BadInput(f"{what} {name!r} is missing")
     hints = _hints(cls)
     return cls(**{name: _convert(hints[name], value, name) for name, value in data.items()})
@@ -50,6 +50,10 @@ def _convert(hint: Any, value: object, name: str) -> object:
         converted = [_convert(args[0], item, name) for item in items]
         unordered = isinstance(value, set | frozenset)
         return tuple(sorted(converted, key=str) if unordered else converted)
+    if origin in (list, dict):
+        if not isinstance(value, origin):
+            raise BadInput(f"{name} must be a {origin.__name__}, got {reprlib.repr(value)}")
+        return value if origin is dict else [_convert(args[0], item, name) for item in value]
     if origin is Literal:
         text = str(value).removeprefix("torch.")  # `torch.float32` means "float32"
         if text not in args:
@@ -62,6 +66,16 @@ def _convert(hint: Any, value: object, name: str) -> object:
     if type(value) is not hint:
         raise BadInput(f"{name} must be {_NOUNS[hint]}, got {reprlib.repr(value)}")
     return value
+
+
+def loosen(value: object, defaults: bool = True) -> Any:
+    """The reverse of `build`. Without `defaults` it leaves out the fields that hold theirs."""
+    if dataclasses.is_dataclass(value):
+        fields = ((field, getattr(value, field.name)) for field in dataclasses.fields(value))
+        return {f.name: loosen(v, defaults) for f, v in fields if defaults or v != f.default}
+    if isinstance(value, dict):
+        return {key: loosen(item, defaults) for key, item in value.items()}
+    return [loosen(item, defaults) for item in value] if isinstance(value, tuple | list) else value
 
 
 def first_breach(breaches: Mapping[str, object]) -> str | None:

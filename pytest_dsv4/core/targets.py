@@ -7,7 +7,7 @@ import difflib
 import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, TypeVar, get_args
 
 from pytest_dsv4.core.contracts import Contract, Keywords, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind, unknown
@@ -41,6 +41,8 @@ class Target:
     keywords: Keywords
     code: str
     """The module and name of the function or class."""
+    methods: tuple[tuple[str, tuple[str, ...]], ...] = ()
+    """The inputs that each of `__init__`, `plan` and `__call__` names."""
     fault: Fault | None = None
     source: str = ""
     """The module or file in which it was found, under the name `attribute`."""
@@ -61,6 +63,14 @@ def target(contract: str, /, **keywords: object) -> Callable[[C], C]:
     The function or class is returned as it was.
     """
     return declare(contract, keywords)
+
+
+def control(clause: str, /, kind: Kind = "wrong", **keywords: object) -> Callable[[C], C]:
+    """Declare a faulty target, as a negative control that `clause` must catch with this `kind`."""
+    require(isinstance(clause, str), 'a control names a clause, as in @dsv4.control("topk.mine")')
+    if kind not in get_args(Kind):
+        raise BadInput(f"control for {clause}: {unknown('kind', kind, get_args(Kind))}")
+    return declare(clause.partition(".")[0], keywords, Fault(clause, (kind,)))
 
 
 def declare(
@@ -92,6 +102,12 @@ def declaration(code: object) -> Target | None:
     except TypeError:
         return None
     return found if isinstance(found, Target) else None
+
+
+def declared(code: object) -> Target:
+    if found := declaration(code):
+        return found
+    raise BadInput(f'{code!r} is not a target; mark it with @dsv4.target("topk"), or the like')
 
 
 def named_inputs(function: Callable[..., Any], valid: Sequence[str], bound: bool) -> list[str]:
@@ -136,9 +152,8 @@ def _describe(
         raise BadInput("a target must be a plain function or a class")
     require(contract.inputs, f"a {contract.name} is declared with dsv4.pipeline, from its stages")
     keywords = build(contract.keywords, given, "keyword")
-    inputs = frozenset(
-        name for names in inputs_by_method(code, contract).values() for name in names
-    )
+    methods = inputs_by_method(code, contract)
+    inputs = frozenset(name for names in methods.values() for name in names)
     for feature in (*(keywords.features or ()), *keywords.requires):
         if feature not in contract.features:
             raise BadInput(unknown("feature", feature, contract.features))
@@ -152,4 +167,5 @@ def _describe(
         features=frozenset((*features, *keywords.requires)),
         keywords=keywords,
         code=f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', label)}",
+        methods=tuple((method, tuple(names)) for method, names in methods.items()),
     )

@@ -6,8 +6,9 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.core.pictures import Picture
 
-Outcome = Literal["pass", "violation", "not-run", "error"]
+Outcome = Literal["pass", "violation", "known", "not-run", "error"]
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class Verdict:
     """Time inside the target, less loading and compiling."""
     stage: str | None = None
     """Who is to blame, where that is not the whole target."""
+    pictures: tuple[Picture, ...] = ()
     simulated: tuple[str, ...] = ()
     spoils_worker: bool = False
     """The worker's CUDA state can no longer be trusted."""

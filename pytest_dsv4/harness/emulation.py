@@ -1,13 +1,13 @@
 """CUDA graphs on a CPU: record torch operators and Triton launches, then run them again.
 
 As in a real graph, the recording keeps its addresses and its Python scalars, and runs no Python.
-Import this only with TRITON_INTERPRET=1.
 """
 
 from __future__ import annotations
 
 import contextlib
 import functools
+import sys
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 from unittest import mock
@@ -16,7 +16,6 @@ import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
-from triton.runtime.interpreter import GridExecutor
 
 from pytest_dsv4.core.errors import NotRun
 from pytest_dsv4.harness.subject import Subject
@@ -61,16 +60,22 @@ class _Recording(TorchDispatchMode):
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
-        launch = GridExecutor.__call__
         with (
-            mock.patch.object(
-                GridExecutor, "__call__", lambda *args, **kwargs: self._launch(launch, args, kwargs)
-            ),
+            self._hook_launches(),
             mock.patch.object(torch.cuda, "is_current_stream_capturing", return_value=True),
             _Methods(self),
             self,
         ):
             yield
+
+    def _hook_launches(self) -> contextlib.AbstractContextManager[object]:
+        interpreter = sys.modules.get("triton.runtime.interpreter")
+        if interpreter is None:  # so there is no interpreted kernel to launch
+            return contextlib.nullcontext()
+        executor, launch = interpreter.GridExecutor, interpreter.GridExecutor.__call__
+        return mock.patch.object(
+            executor, "__call__", lambda *args, **kwargs: self._launch(launch, args, kwargs)
+        )
 
     def replay(self) -> None:
         for node in self._nodes:

@@ -38,7 +38,7 @@ def capture(
     try:
         if subject.device.type == "cuda":
             return _capture_on_gpu(subject, work)
-        from pytest_dsv4.harness import emulation  # only a CPU worker has the interpreter
+        from pytest_dsv4.harness import emulation  # a GPU has no use for it
 
         return emulation.capture(subject, work, on_device)
     except Violation as problem:

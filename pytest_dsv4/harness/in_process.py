@@ -10,7 +10,7 @@ from pytest_dsv4.core.contracts import Case, Device
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.activity import Reporter
-from pytest_dsv4.harness.messages import Hardware
+from pytest_dsv4.harness.messages import Declared, Hardware
 from pytest_dsv4.harness.service import Service
 
 
@@ -31,8 +31,11 @@ class InProcess:
     def hardware(self) -> Hardware:
         return self.service.hardware()
 
-    def discover(self, source: str) -> list[Target]:
+    def discover(self, source: str) -> Declared:
         return self.service.discover(source)
+
+    def fingerprint(self, contract: str, case: Case) -> str | None:
+        return self.service.fingerprint(contract, case)
 
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
         return self.service.judge(target, clause, case)

@@ -1,4 +1,4 @@
-"""Imports the modules and files that declare targets. Runs only in the worker."""
+"""Imports the modules and files that declare targets and clauses."""
 
 from __future__ import annotations
 
@@ -14,6 +14,7 @@ from pathlib import Path
 from types import ModuleType
 from typing import Any
 
+from pytest_dsv4.core.clauses import Clause, register
 from pytest_dsv4.core.errors import AdapterError, BadInput, NoSuchModule
 from pytest_dsv4.core.targets import Target, declaration
 
@@ -33,12 +34,29 @@ def discover(source: str) -> list[Target]:
     return list(targets.values())
 
 
+def load_clauses(source: str) -> list[Clause]:
+    """Register the clauses that a user's module or file declares."""
+    if source.startswith("pytest_dsv4."):
+        return []
+    found = [
+        dataclasses.replace(value, source=source, attribute=attribute)
+        for attribute, value in _members(_load(source))
+        if isinstance(value, Clause) and not value.body.__module__.startswith("pytest_dsv4.")
+    ]
+    for own in found:
+        register(own)
+    return found
+
+
 def code_of(target: Target) -> Any:
-    members = _members(_load(target.source))
-    code = next((code for attribute, code in members if attribute == target.attribute), None)
-    if code is None:
-        raise BadInput(f"{target.source} declared {target.attribute} once, and now does not")
-    return code
+    return member(target.source, target.attribute)
+
+
+def member(source: str, attribute: str) -> Any:
+    found = dict(_members(_load(source))).get(attribute)
+    if found is None:
+        raise BadInput(f"{source} declared {attribute} once, and now does not")
+    return found
 
 
 def _members(module: ModuleType) -> Iterator[tuple[str, object]]:
@@ -52,7 +70,7 @@ def _members(module: ModuleType) -> Iterator[tuple[str, object]]:
 def _load(source: str) -> ModuleType:
     try:
         if source.endswith(".py"):
-            return _load_file(Path(source))
+            return _load_file(Path(source).absolute())
         return importlib.import_module(source)
     except (BadInput, AdapterError) as problem:
         raise BadInput(f"{source}: {problem}") from None

@@ -6,6 +6,7 @@ import signal
 from dataclasses import dataclass
 
 from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.targets import Target
 
 DUMP_STACK = signal.SIGUSR2
 
@@ -23,3 +24,11 @@ class Hardware:
     device: Device
     name: str
     versions: dict[str, str]
+    gpus: int = 0
+    """How many are visible."""
+
+
+@dataclass(frozen=True)
+class Declared:
+    targets: list[Target]
+    has_clauses: bool

@@ -13,9 +13,11 @@ from hypothesis import configuration
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
+from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.verdicts import Verdict
 
 _RACE_TRIES = 6
+_MOST_EXCUSED = 10  # each may cost a worker
 _LEAST_HANG_SECONDS = 1.0
 
 
@@ -27,6 +29,8 @@ class Budget:
     seed: int
     confirm: bool = True
     """Whether to see that a failure repeats in a fresh worker."""
+    excused: Kind | None = None
+    """A known kind of violation, past which the search goes on for another."""
 
 
 @dataclass
@@ -43,6 +47,7 @@ class Finding:
     shrink_calls: int = 0
     repeats: bool = True
     """Whether `case` fails in a fresh worker too."""
+    excused: list[tuple[Case, Verdict]] = field(default_factory=list)
     simulated: set[str] = field(default_factory=set)
 
     def state(self) -> str:
@@ -95,10 +100,10 @@ class Search:
                 self._probe(case, "pinned")
         return self._conclude()
 
-    def replay(self, case: Case) -> Finding:
+    def replay(self, case: Case, tries: int | None = None) -> Finding:
         """Several tries, in case the fault is a race."""
         with contextlib.suppress(_Stop, _Fails):
-            for _ in range(_RACE_TRIES):
+            for _ in range(tries or _RACE_TRIES):
                 self.finding.cases = 0
                 self._explore(case, "saved")
         if self._first:
@@ -151,6 +156,11 @@ class Search:
             finding.case = case if verdict.outcome == "error" else None
             raise _Stop
         finding.cases += 1
+        if verdict.kind and verdict.kind == self._budget.excused:
+            finding.excused.append((case, verdict))
+            finding.verdict = verdict = Verdict("pass")
+            if len(finding.excused) == _MOST_EXCUSED:
+                raise _Stop
         if verdict.outcome == "pass":
             self._fails[case] = None
             self._slowest_pass = max(self._slowest_pass, verdict.seconds)

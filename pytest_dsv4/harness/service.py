@@ -25,7 +25,8 @@ from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness import loading, memory
 from pytest_dsv4.harness.activity import Reporter
-from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
+from pytest_dsv4.harness.fingerprints import fingerprint
+from pytest_dsv4.harness.messages import DUMP_STACK, Declared, Hardware, Setup
 from pytest_dsv4.harness.subject import Subject
 
 
@@ -56,21 +57,30 @@ class Service:
         if self._device == "cpu" or not torch.cuda.is_available():
             return Hardware("cpu", f"{platform.machine()} CPU", versions)
         versions["cuda"] = str(torch.version.cuda)
-        return Hardware("cuda", torch.cuda.get_device_name(), versions)
+        return Hardware("cuda", torch.cuda.get_device_name(), versions, torch.cuda.device_count())
 
-    def discover(self, source: str) -> list[Target]:
+    def discover(self, source: str) -> Declared:
         self._prepare()
-        return loading.discover(source)
+        return Declared(loading.discover(source), bool(loading.load_clauses(source)))
 
-    def judge(self, target: Target, clause: str, case: Case) -> Verdict:
+    def fingerprint(self, contract: str, case: Case) -> str | None:
+        assert self._device is not None
+        try:
+            return fingerprint(find_contract(contract), case, torch.device(self._device))
+        except RuntimeError:  # no memory
+            return None
+
+    def judge(self, target: Target, clause: str, case: Case, clause_source: str = "") -> Verdict:
         surroundings = find_contract(target.contract).surroundings
         with surroundings(case, target) if surroundings else contextlib.nullcontext():
-            return self._judge(target, clause, case)
+            return self._judge(target, clause, case, clause_source)
 
-    def _judge(self, target: Target, clause: str, case: Case) -> Verdict:
+    def _judge(self, target: Target, clause: str, case: Case, clause_source: str) -> Verdict:
         assert self._device is not None
         try:
             self._prepare()
+            if clause_source:
+                loading.load_clauses(clause_source)
             subject = Subject(target, loading.code_of(target), self._device, self._reporter)
         except BadInput as problem:
             return Verdict("error", detail=str(problem))
@@ -110,12 +120,19 @@ class Service:
 def _run(subject: Subject, clause: str, case: Case) -> None:
     contract = find_contract(subject.target.contract)
     trial = pkgutil.resolve_name(contract.trial)(case, subject)
-    clauses_of(contract.name)[clause].body(trial)
+    rule = clauses_of(contract.name)[clause]
+    try:
+        rule.body(trial)
+    except AssertionError as problem:
+        if not rule.source:  # ours raise `Violation`, so this is a fault of the harness
+            raise
+        raise Violation("wrong", loading.one_line(problem)) from problem
 
 
 def _verdict_for(problem: Exception) -> Verdict:
     if isinstance(problem, Violation):
-        return Verdict("violation", problem.kind, str(problem), stage=problem.stage)
+        seen, pictures = str(problem), problem.pictures
+        return Verdict("violation", problem.kind, seen, stage=problem.stage, pictures=pictures)
     if isinstance(problem, NotRun):
         return Verdict("not-run", detail=str(problem))
     if isinstance(problem, AdapterError):

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import abc
-import importlib
 import math
 from collections.abc import Iterator, Sequence
-from types import ModuleType
 from typing import Generic, TypeVar
 
 import torch
@@ -81,10 +79,12 @@ class SteppedTrial(abc.ABC, Generic[Result]):
 
     def behind_a_slow_producer(self) -> Iterator[Result]:
         """On a stream that is not the default, and is still producing the inputs."""
+        from pytest_dsv4.harness import producers  # late: it imports Triton
+
         for step in self._steps:
             self.warm_up(step)  # a compile would outlast the delay
             with graphs.on_side_stream(self._subject.device), self._subject.running():
-                _producers().delay_stream()
+                producers.delay_stream()
                 self.produce_and_call()
             yield self.consumed(step)
 
@@ -155,9 +155,6 @@ class SteppedTrial(abc.ABC, Generic[Result]):
 
 def _publish_late(buffers: Sequence[Guarded]) -> None:
     if buffers:
-        _producers().publish_late(buffers)
+        from pytest_dsv4.harness import producers  # late: it imports Triton
 
-
-def _producers() -> ModuleType:
-    # Imported late: a target that is not written in Triton should not wait for it.
-    return importlib.import_module("pytest_dsv4.harness.producers")
+        producers.publish_late(buffers)

@@ -11,9 +11,9 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.core.contracts import Device, find_contract
+from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation
-from pytest_dsv4.core.targets import Target, inputs_by_method
+from pytest_dsv4.core.targets import Target
 from pytest_dsv4.harness import loading
 from pytest_dsv4.harness.activity import Reporter
 
@@ -23,7 +23,9 @@ Inputs = Mapping[str, object]
 class Subject:
     """A loaded target, on a device."""
 
-    def __init__(self, target: Target, code: Any, device: Device, reporter: Reporter) -> None:
+    def __init__(
+        self, target: Target, code: Any, device: Device, reporter: Reporter | None = None
+    ) -> None:
         self.target = target
         self.device = torch.device(device)
         self.code = code
@@ -34,13 +36,9 @@ class Subject:
         """Set when a wrong result may be the fault of an emulation, and so proves nothing."""
         self.spoils_worker = False
         self._reporter = reporter
-        self.stages: list[Subject] = []
-        self.named: dict[str, list[str]] = {}
-        if target.stages:
-            pairs = zip(target.stages, code.stages, strict=True)
-            self.stages = [Subject(*pair, device, reporter) for pair in pairs]
-        else:
-            self.named = inputs_by_method(code, find_contract(target.contract))
+        self.named = dict(target.methods)
+        pairs = zip(target.stages, code.stages if target.stages else (), strict=True)
+        self.stages: list[Subject] = [Subject(*pair, device, reporter) for pair in pairs]
 
     def start(self, inputs: Inputs) -> Instance:
         """What to call during one case. A class target is built here."""
@@ -60,7 +58,8 @@ class Subject:
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
         """The span in which a hang or a crash is the target's. It ends when the device is idle."""
-        with self._reporter.in_target(self.target.name):
+        reporter = self._reporter
+        with reporter.in_target(self.target.name) if reporter else contextlib.nullcontext():
             try:
                 yield
             finally:

@@ -12,13 +12,14 @@ from pathlib import Path
 from types import TracebackType
 from typing import Any, Protocol
 
+from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.core.contracts import Case, Device, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.activity import Activity
 from pytest_dsv4.harness.forks import Child, ForkServer, WorkerError
-from pytest_dsv4.harness.messages import DUMP_STACK, Hardware, Setup
+from pytest_dsv4.harness.messages import DUMP_STACK, Declared, Hardware, Setup
 
 _POLL_SECONDS = 0.1
 _PATIENCE = 10  # deadlines allowed to an interpreted kernel whose programs keep ending
@@ -32,7 +33,8 @@ class Executor(Protocol):
     """The frames of the last failure, where they are in this process."""
 
     def hardware(self) -> Hardware: ...
-    def discover(self, source: str) -> list[Target]: ...
+    def discover(self, source: str) -> Declared: ...
+    def fingerprint(self, contract: str, case: Case) -> str | None: ...
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict: ...
     def reset(self) -> None: ...
     def close(self) -> None: ...
@@ -83,18 +85,30 @@ class Worker:
         self.device = self.device or hardware.device
         return hardware
 
-    def discover(self, source: str) -> list[Target]:
-        targets: list[Target] = self._ask_afresh(f"importing {source}", "discover", source)
-        return targets
+    def discover(self, source: str) -> Declared:
+        declared: Declared = self._ask_afresh(f"importing {source}", "discover", source)
+        return declared
+
+    def fingerprint(self, contract: str, case: Case) -> str | None:
+        with contextlib.suppress(BadInput):  # the verdict stands without it
+            digest: str | None = self._ask_afresh("hashing a case", "fingerprint", contract, case)
+            return digest
+        return None
+
+    def take_gpu(self, number: int, count: int) -> None:
+        """Leave the children one of the `count` visible GPUs. Numbers past the last start over."""
+        listed = self._environment.get("CUDA_VISIBLE_DEVICES")
+        names = listed.split(",") if listed else range(count)
+        self._environment["CUDA_VISIBLE_DEVICES"] = str(names[number % count]).strip()
 
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
         owner = (target, clause if find_contract(target.contract).surroundings else None)
         if owner != self._owner:
             self.reset()
-        used = self._child is not None
+        used, source = self._child is not None, find_clause(clause).source
         clock = _Clock()
         try:
-            verdict: Verdict = self._ask(clock, timeout, "judge", target, clause, case)
+            verdict: Verdict = self._ask(clock, timeout, "judge", target, clause, case, source)
         except WorkerError as problem:
             return Verdict("error", detail=str(problem))
         except _Lost as lost:

@@ -37,7 +37,8 @@ def pytest_configure(config: pytest.Config) -> None:
     parsed = {arg: ids.parse(arg, config.invocation_params.dir) for arg in config.args}
     selectors = [selector for selector in parsed.values() if selector]
     replaying = options.dsv4_replay is not None
-    asked = options.dsv4_target or options.dsv4_only or options.dsv4_controls or replaying
+    asks = ("target", "only", "controls", "expect_violation", "write_known")
+    asked = replaying or any(getattr(options, f"dsv4_{name}") for name in asks)
     if has_paths and not selectors and not asked:
         return
     host_args = [arg for arg in config.args if not parsed[arg]]

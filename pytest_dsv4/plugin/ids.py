@@ -29,6 +29,10 @@ def module_id(contract: str) -> str:
     return f"dsv4/test_{contract}.py"
 
 
+def test_id(clause: str, target: str) -> str:
+    return f"{module_id(clause.partition('.')[0])}::{clause}[{target}]"
+
+
 def parse(argument: str, folder: Path) -> Selector | None:
     """None if `argument` is the host's own: a real file wins unless a clause is named."""
     match = _ID.fullmatch(argument)

@@ -9,15 +9,27 @@ from typing import Any
 import pytest
 
 from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.plugin import junit
 from pytest_dsv4.plugin.ids import module_id
 from pytest_dsv4.plugin.plan import Check
 from pytest_dsv4.plugin.runner import Runner
-from pytest_dsv4.report.message import failure_message
+from pytest_dsv4.report.message import failure_message, one_line
 from pytest_dsv4.report.results import Result
 
 
 class CheckFailed(Exception):
     """Its text is the whole report."""
+
+
+class Refusal(pytest.Collector):
+    """How an xdist worker says that it could make no plan."""
+
+    def __init__(self, *, why: str, **kwargs: Any) -> None:
+        super().__init__(nodeid="dsv4", **kwargs)
+        self._why = why
+
+    def collect(self) -> Iterator[pytest.Item]:
+        raise self.CollectError(self._why)
 
 
 class ContractNode(pytest.Collector):
@@ -34,7 +46,7 @@ class ContractNode(pytest.Collector):
 class CheckItem(pytest.Item):
     def __init__(self, *, check: Check, runner: Runner, **kwargs: Any) -> None:
         super().__init__(**kwargs)
-        self._check, self._runner = check, runner
+        self.check, self._runner = check, runner
         self.result: Result | None = None
         contract = check.target.contract
         for marker in ("dsv4", contract, clauses_of(contract)[check.clause].level):
@@ -45,12 +57,15 @@ class CheckItem(pytest.Item):
             self.add_marker("variant")
 
     def runtest(self) -> None:
-        self.result = result = self._runner.run(self._check)
-        if result.outcome == "not-run":
-            raise pytest.skip.Exception(result.detail, _use_item_location=True)
+        self.result = result = self._runner.run(self.check)
+        self.user_properties += junit.properties(result)
         if result.fails_run:
             failure = CheckFailed(failure_message(result))
             raise failure.with_traceback(self._runner.executor.last_failure)
+        if result.outcome == "not-run":
+            raise pytest.skip.Exception(one_line(result.detail), _use_item_location=True)
+        if result.outcome == "known":
+            pytest.xfail(one_line(f"known: {result.reason}"))
 
     def repr_failure(self, excinfo: pytest.ExceptionInfo[BaseException], style: Any = None) -> Any:
         if isinstance(excinfo.value, CheckFailed):

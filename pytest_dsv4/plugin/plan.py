@@ -2,22 +2,26 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import pytest
 
-from pytest_dsv4.core.clauses import clauses_of
-from pytest_dsv4.core.contracts import find_contract
-from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.clauses import clauses_of, find_clause
+from pytest_dsv4.core.contracts import contract_names, find_contract
+from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.harness.messages import Hardware
 from pytest_dsv4.harness.worker import Executor
 from pytest_dsv4.plugin import sources
+from pytest_dsv4.plugin.choosing import choose, in_the_ini_file
 from pytest_dsv4.plugin.ids import Selector
-from pytest_dsv4.plugin.options import Settings, ini_folder
+from pytest_dsv4.plugin.settings import Settings
 from pytest_dsv4.plugin.sources import Finder, Request
-from pytest_dsv4.report.files import SavedCase, read_case
+from pytest_dsv4.report.cases import SavedCase
+from pytest_dsv4.report.storage import naming
 
 
 @dataclass(frozen=True)
@@ -36,72 +40,57 @@ class Plan:
     why: str
     """What chose the targets."""
     chosen: tuple[str, ...]
-    must_check: dict[str, frozenset[str]]
+    must_check: dict[str, list[str]]
     """For each thing that the user asked for by name, the names of its targets."""
     checks: tuple[Check, ...]
-    saved: SavedCase | None
+    clause_sources: tuple[str, ...]
+    """Where the user's own clauses are."""
+    problems: tuple[str, ...]
+    """What fails the run, whatever its tests come to."""
 
 
 def make_plan(
     config: pytest.Config, settings: Settings, selectors: Sequence[Selector], executor: Executor
 ) -> Plan:
-    saved = read_case(settings.replay) if settings.replay else None
+    saved, by_option = settings.saved, config.getoption("dsv4_target") or ()
     for selector in selectors:
-        clauses = clauses_of(find_contract(selector.contract).name)
-        if selector.clause and selector.clause not in clauses:
-            raise BadInput(unknown("clause", selector.clause, clauses))
-    wanted = [saved.target] if saved else [selector.target for selector in selectors]
-    requests, why, by_name = _choose(config, settings, wanted)
+        find_contract(selector.contract)
+    choice = choose(config, settings, [saved.target] if saved else [s.target for s in selectors])
 
     hardware = executor.hardware()
     if settings.device == "cuda" and hardware.device != "cuda":
         torch = hardware.versions["torch"]
         raise BadInput(f"the device is set to cuda, but torch {torch} sees no GPU")
     finder = Finder(executor)
-    found = {request.text: finder.find(request) for request in requests}
+    found = {request.text: finder.find(request) for request in choice.requests}
     targets = _distinct([target for group in found.values() for target in group])
+    require(targets, f"{', '.join(found)} declares clauses but no target; add a --dsv4-target")
 
     if saved:
-        checks = _replays(saved, targets, strict=not config.getoption("dsv4_target"))
+        with naming(f"case file {settings.replay}"):
+            find_clause(saved.clause)
+        checks = _replays(saved, targets, strict=not by_option)
     else:
-        # Asked for with --dsv4-target, a control is an ordinary target, whose failure is shown.
-        controls = settings.controls or not config.getoption("dsv4_target")
-        checks = _selected(list(_checks(targets, controls)), selectors)
-    names = {text: frozenset(target.name for target in group) for text, group in found.items()}
-    must_check = names if by_name and not saved and not selectors else {}
-    return Plan(settings, hardware, why, tuple(found), must_check, tuple(checks), saved)
-
-
-def _choose(
-    config: pytest.Config, settings: Settings, wanted: Sequence[str | None]
-) -> tuple[list[Request], str, bool]:
-    """The requests, the reason for them, and whether the user named them."""
-    here = config.invocation_params.dir
-    option = [Request(text, here) for text in config.getoption("dsv4_target") or ()]
-    builtin = [Request(name, here) for name in wanted if name and sources.is_builtin(name)]
-    if settings.controls:
-        ours = [Request("controls", here), Request("variants", here)]
-        return (
-            [*option, *ours],
-            "--dsv4-target and --dsv4-controls" if option else "--dsv4-controls",
-            False,
-        )
-    if option:
-        return option, "--dsv4-target", True
-    if wanted and len(builtin) == len(wanted):
-        return (
-            builtin,
-            "named by the case file" if settings.replay else "named by the test ids",
-            True,
-        )
-    if listed := config.getini("dsv4_targets"):
-        texts = [part for text in listed for part in text.split(",") if part]
-        requests = [Request(text, ini_folder(config)) for text in texts]
-        return [*requests, *builtin], "the ini key dsv4_targets", True
-    if installed := list(filter(sources.is_installed, sources.engines())):
-        return [*(Request(name, here) for name in installed), *builtin], "installed", False
-    why = f"none of {', '.join(sources.engines())} is installed"
-    return [Request("reference", here), *builtin], why, False
+        # Asked for singly, a control is an ordinary target, whose failure is shown.
+        single = [r for r in choice.requests if r.text in by_option and r.names_one_target]
+        shown = {t.name for r in single for t in found[r.text] if not settings.controls}
+        checks = _expected(_selected(list(_checks(targets, shown)), selectors), settings)
+    problems = [
+        *_clauses_without_a_control(targets if settings.controls and not saved else None),
+        *_entries_that_name_nothing(config, settings, finder),
+    ]
+    names = {text: [target.name for target in group] for text, group in found.items() if group}
+    must_check = names if choice.by_name and not (saved or selectors or settings.expected) else {}
+    return Plan(
+        settings,
+        hardware,
+        choice.why,
+        tuple(found),
+        must_check,
+        tuple(checks),
+        tuple(finder.clause_sources),
+        tuple(problems),
+    )
 
 
 def _distinct(targets: Sequence[Target]) -> list[Target]:
@@ -116,27 +105,63 @@ def _distinct(targets: Sequence[Target]) -> list[Target]:
     return list(by_name.values())
 
 
-def _checks(targets: Sequence[Target], controls: bool) -> Iterator[Check]:
+def _checks(targets: Sequence[Target], shown: set[str]) -> Iterator[Check]:
     for target in targets:
-        if controls and target.fault:
-            yield Check(target.fault.clause, target, as_control=True)
+        if target.fault and target.name not in shown:
+            with naming(f"the control {target.name}"):
+                yield Check(find_clause(target.fault.clause).id, target, as_control=True)
         else:
             for clause in clauses_of(target.contract):
                 yield Check(clause, target, as_control=False)
 
 
 def _selected(checks: list[Check], selectors: Sequence[Selector]) -> list[Check]:
-    def matching(selector: Selector) -> list[Check]:
-        return [check for check in checks if selector.matches(check.clause, check.target.name)]
-
     chosen = set()
     for selector in selectors:
+        if selector.clause:
+            find_clause(selector.clause)
         if selector.target:
             _find_named([check.target for check in checks], selector.target)
-        if not matching(selector):
-            raise BadInput(f"no chosen target has the test {selector.clause or selector.contract}")
-        chosen.update(matching(selector))
+        matching = [check for check in checks if selector.matches(check.clause, check.target.name)]
+        require(matching, f"no chosen target has the test {selector.clause or selector.contract}")
+        chosen.update(matching)
     return [check for check in checks if check in chosen or not selectors]
+
+
+def _expected(checks: list[Check], settings: Settings) -> list[Check]:
+    """Only the clauses that are expected to fail: a reverted fix may well break others too."""
+    if not settings.expected:
+        return checks
+    checks = [replace(check, as_control=False) for check in checks]
+    for expectation in settings.expected:
+        if not any(expectation.covers(check.clause) for check in checks):
+            with naming("--dsv4-expect-violation"):
+                if not set("*?[") & set(expectation.clause):
+                    find_clause(expectation.clause)
+                raise BadInput(f"no clause of the chosen targets matches {expectation.clause!r}")
+    return [c for c in checks if any(each.covers(c.clause) for each in settings.expected)]
+
+
+def _clauses_without_a_control(targets: Sequence[Target] | None) -> Iterator[str]:
+    named = {target.fault.clause for target in targets or () if target.fault}
+    for contract in contract_names() if targets else ():
+        for clause in clauses_of(contract):
+            if clause not in named:
+                yield f"no control can fail {clause}; declare one with @dsv4.control({clause!r})"
+
+
+def _entries_that_name_nothing(
+    config: pytest.Config, settings: Settings, finder: Finder
+) -> Iterator[str]:
+    """A target that exists, but was not chosen for this run, is not nothing."""
+    for target, clause in settings.known:
+        if finder.unknown(target, clause):
+            others = [Request(target, config.rootpath)] if sources.is_builtin(target) else []
+            for request in others or in_the_ini_file(config):
+                with contextlib.suppress(BadInput):
+                    finder.find(request)
+        if why := finder.unknown(target, clause):
+            yield f"the known failure of {clause} on {target} names nothing: {why}"
 
 
 def _replays(saved: SavedCase, targets: Sequence[Target], strict: bool) -> list[Check]:
@@ -144,6 +169,8 @@ def _replays(saved: SavedCase, targets: Sequence[Target], strict: bool) -> list[
     fitting = [target for target in targets if target.contract == saved.clause.partition(".")[0]]
     if strict or not fitting or any(target.name == saved.target for target in fitting):
         fitting = _find_named(fitting, saved.target)
+    else:
+        fitting = [target for target in fitting if not target.fault] or fitting
     return [Check(saved.clause, target, as_control=False) for target in fitting]
 
 

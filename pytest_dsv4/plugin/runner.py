@@ -7,88 +7,176 @@ import functools
 import math
 import time
 import zlib
-from typing import Any, cast
+from collections.abc import Iterable
 
-from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
-from pytest_dsv4.core.contracts import find_contract
+from hypothesis.errors import Unsatisfiable
+from hypothesis.strategies import SearchStrategy
+
+from pytest_dsv4.core.clauses import Clause, Scope, find_clause
+from pytest_dsv4.core.contracts import Case, find_contract
+from pytest_dsv4.core.errors import BadInput, Kind, NotRun
+from pytest_dsv4.core.plain import loosen
 from pytest_dsv4.core.verdicts import Verdict
+from pytest_dsv4.harness.loading import one_line
+from pytest_dsv4.harness.messages import Hardware
 from pytest_dsv4.harness.search import Budget, Finding, Search
 from pytest_dsv4.harness.worker import Executor
 from pytest_dsv4.plugin.plan import Check, Plan
 from pytest_dsv4.plugin.progress import Progress
+from pytest_dsv4.report.known import Known
 from pytest_dsv4.report.results import Result
 
 _SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable")
+_KNOWN_TRIES = 20  # the fault may be a race, and a pass fails the run
+
+
+def blank_result(check: Check, hardware: Hardware) -> Result:
+    """All that is known of a check before it runs."""
+    target, clause = check.target, find_clause(check.clause)
+    fault, declared = target.fault if check.as_control else None, target.declared().items()
+    return Result(
+        target=target.name,
+        clause=clause.id,
+        level=clause.level,
+        rule=clause.rule,
+        outcome="not-run",
+        device=hardware.device,
+        hardware=hardware.name,
+        version=target.keywords.version,
+        path=target.keywords.path or target.attribute,
+        declared=loosen({name: value for name, value in declared if name not in _SHOWN_ELSEWHERE}),
+        expected_kinds=list(fault.kinds) if fault else [],
+        expected_blame=fault.stage if fault else None,
+    )
 
 
 class Runner:
     def __init__(self, plan: Plan, executor: Executor, progress: Progress) -> None:
         self.executor = executor
-        self._plan = plan
+        self.settings = plan.settings
+        self._hardware = plan.hardware
         self._progress = progress
 
     def run(self, check: Check) -> Result:
-        clause = clauses_of(check.target.contract)[check.clause]
-        started = time.monotonic()
-        finding = self._search(check, clause)
-        return self._result(check, clause, finding, time.monotonic() - started)
-
-    def _search(self, check: Check, clause: Clause) -> Finding:
-        settings, saved = self._plan.settings, self._plan.saved
+        started, result = time.monotonic(), blank_result(check, self._hardware)
+        clause, saved = find_clause(check.clause), self.settings.saved
+        known = None if check.as_control else self.settings.known.get((result.target, clause.id))
         # A saved case runs whichever profile found it.
-        profile = "soak" if saved else settings.profile.name
-        scope = Scope(check.target, self._plan.hardware.device, profile)
-        reason = clause.obstacle(scope)
-        if saved and not reason:
-            reason = find_contract(clause.contract).refusal(saved.case, check.target)
-        if reason:
-            return Finding(Verdict("not-run", detail=reason))
-        judge = functools.partial(self.executor.judge, check.target, clause.id)
-        search = Search(judge, self.executor.reset, self._budget(check, clause, scope))
-        self._progress.follow(f"{clause.id}[{check.target.name}]", search.finding.state)
-        if saved:
-            return search.replay(saved.case)
-        return search.run(clause.cases(scope), clause.pinned(scope) if settings.pinned else ())
+        profile = "soak" if saved else self.settings.profile.name
+        scope = Scope(check.target, self._hardware.device, profile)
+        if reason := clause.obstacle(scope):
+            finding = Finding(Verdict("not-run", detail=reason))
+        elif saved:
+            finding = self._replay(check, scope, saved.case)
+        elif known:
+            result.reason = known.reason
+            finding, result.stale = self._against(known, check, scope)
+        else:
+            finding = self._search(check, scope)
+        self._record(result, finding)
+        result.seconds = round(time.monotonic() - started, 2)
+        return result
 
-    def _budget(self, check: Check, clause: Clause, scope: Scope) -> Budget:
-        settings, fault = self._plan.settings, check.target.fault
+    def _against(self, known: Known, check: Check, scope: Scope) -> tuple[Finding, bool]:
+        """What the check comes to, given its entry, and whether that entry is out of date."""
+        if known.kind == "hang" and not self.settings.known_hangs:
+            verdict = Verdict("known", "hang", "not launched; --dsv4-known-hangs would launch it")
+            return Finding(verdict, known.case, origin="known"), False
+        pinned = self._replay(check, scope, known.case, _KNOWN_TRIES)
+        pinned.origin = "known"
+        if pinned.verdict.kind == known.kind:
+            # Another kind of violation is not excused, but each hang would cost its deadline.
+            other = pinned if known.kind == "hang" else self._search(check, scope, known.kind)
+            if other is not pinned and other.verdict.outcome in ("violation", "error"):
+                return other, False
+            return _excused(pinned, pinned.case, pinned.verdict), False
+        if pinned.verdict.outcome in ("violation", "error"):
+            return pinned, False
+        if known.device in (None, scope.device):
+            if pinned.verdict.outcome == "not-run":
+                return pinned, bool(_refusal(check, known.case))
+            return self._search(check, scope), True
+        elsewhere = self._search(check, scope, known.kind)
+        if elsewhere.excused and elsewhere.verdict.outcome == "pass":
+            elsewhere.origin = "generated"
+            return _excused(elsewhere, *elsewhere.excused[0]), False
+        return elsewhere, False
+
+    def _replay(self, check: Check, scope: Scope, case: Case, tries: int | None = None) -> Finding:
+        if reason := _refusal(check, case):
+            return Finding(Verdict("not-run", detail=reason))
+        return self._start(check, scope).replay(case, tries)
+
+    def _search(self, check: Check, scope: Scope, excused: Kind | None = None) -> Finding:
+        clause, search = find_clause(check.clause), self._start(check, scope, excused)
+        if not clause.source:
+            return search.run(*self._cases(clause, scope))
+        try:
+            cases, pinned = self._cases(clause, scope)
+            fits = functools.partial(_fits, check)
+            return search.run(cases.filter(fits), filter(fits, pinned))
+        except NotRun as reason:
+            return Finding(Verdict("not-run", detail=str(reason)))
+        except Unsatisfiable:
+            return Finding(Verdict("not-run", detail="no case is within the target's limits"))
+        except Exception as problem:  # a user's own strategy
+            text = str(problem) if isinstance(problem, BadInput) else one_line(problem)
+            return Finding(Verdict("error", detail=f"the clause's cases could not be made: {text}"))
+
+    def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
+        return clause.cases(scope), clause.pinned(scope) if self.settings.pinned else ()
+
+    def _start(self, check: Check, scope: Scope, excused: Kind | None = None) -> Search:
+        settings, fault, clause = self.settings, check.target.fault, find_clause(check.clause)
         timeout = settings.timeout_on(scope.device)
         # A caught control needs no small case, except to prove that hangs and crashes get one.
         idle = check.as_control and fault and not {"hang", "crash"} >= set(fault.kinds)
-        return Budget(
+        budget = Budget(
             cases=max(2, math.ceil(settings.profile.cases[scope.device] * clause.weight)),
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
             shrink_seconds=0 if idle else settings.shrink_seconds,
             seed=settings.seed << 32 | zlib.crc32(clause.id.encode()),
             confirm=not idle,
+            excused=excused,
         )
+        judge = functools.partial(self.executor.judge, check.target, clause.id)
+        search = Search(judge, self.executor.reset, budget)
+        self._progress.follow(f"{clause.id}[{check.target.name}]", search.finding.state)
+        return search
 
-    def _result(self, check: Check, clause: Clause, finding: Finding, seconds: float) -> Result:
-        target, verdict, case = check.target, finding.verdict, finding.case
-        declared = target.declared().items()
-        fault = target.fault if check.as_control else None
-        return Result(
-            target=target.name,
-            clause=clause.id,
-            level=clause.level,
-            rule=clause.rule,
-            outcome=verdict.outcome,
-            device=self._plan.hardware.device,
-            hardware=self._plan.hardware.name,
-            kind=verdict.kind,
-            cases=finding.cases,
-            detail=verdict.detail,
-            blamed=verdict.stage,
-            output=verdict.output if verdict.outcome != "not-run" else "",
-            version=target.keywords.version,
-            path=target.keywords.path or target.attribute,
-            simulated=sorted(finding.simulated),
-            declared={name: value for name, value in declared if name not in _SHOWN_ELSEWHERE},
-            expected_kinds=list(fault.kinds) if fault else [],
-            expected_blame=fault.stage if fault else None,
-            case=dataclasses.asdict(cast(Any, case)) if case else None,
-            case_text=case.describe() if case else "",
-            case_origin=finding.origin,
-            repeats=finding.repeats,
-            seconds=round(seconds, 2),
-        )
+    def _record(self, result: Result, finding: Finding) -> None:
+        verdict, case, saved = finding.verdict, finding.case, self.settings.saved
+        result.outcome, result.kind, result.detail = verdict.outcome, verdict.kind, verdict.detail
+        result.cases, result.blamed, result.repeats = finding.cases, verdict.stage, finding.repeats
+        result.output = verdict.output if verdict.outcome != "not-run" else ""
+        result.simulated = sorted(finding.simulated)
+        result.expected = any(each.is_met_by(result) for each in self.settings.expected)
+        if case:
+            result.case, result.case_text = loosen(case), case.describe()
+            result.case_origin = finding.origin
+        if case and verdict.kind and not result.is_control:
+            result.pictures = list(verdict.pictures or [case.picture()])
+        if saved and result.checked:
+            result.inputs = self.executor.fingerprint(result.contract, saved.case)
+            if saved.inputs and result.inputs:
+                same = "the same bits as" if saved.inputs == result.inputs else "NOT the same as"
+                result.inputs_note = f"the inputs are {same} on {saved.hardware}"
+        elif case and result.outcome == "violation" and not result.is_control:
+            result.inputs = self.executor.fingerprint(result.contract, case)
+
+
+def _refusal(check: Check, case: Case) -> str | None:
+    return find_contract(check.target.contract).refusal(case, check.target)
+
+
+def _fits(check: Check, case: Case) -> bool:
+    wanted = find_contract(check.target.contract).case
+    if not isinstance(case, wanted):
+        raise BadInput(f"it needs a {wanted.__name__}, and drew a {type(case).__name__}")
+    return not _refusal(check, case)
+
+
+def _excused(finding: Finding, case: Case | None, verdict: Verdict) -> Finding:
+    return dataclasses.replace(
+        finding, case=case, verdict=dataclasses.replace(verdict, outcome="known")
+    )

@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 import importlib.util
 import pkgutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.core.errors import BadInput, NoSuchModule, unknown
 from pytest_dsv4.core.targets import Target
+from pytest_dsv4.harness import loading
+from pytest_dsv4.harness.messages import Declared
 from pytest_dsv4.harness.worker import Executor
 
 _ADAPTERS = "pytest_dsv4.adapters"
@@ -27,6 +29,11 @@ class Request:
     text: str
     folder: Path
     """What a file name is relative to."""
+    only_controls: bool = False
+
+    @property
+    def names_one_target(self) -> bool:
+        return "/" in self.text if is_builtin(self.text) else "::" in self.text
 
 
 def engines() -> list[str]:
@@ -46,17 +53,40 @@ def is_builtin(text: str) -> bool:
 
 class Finder:
     def __init__(self, executor: Executor) -> None:
-        self._discover = functools.cache(executor.discover)
+        self._executor = executor
+        self._declared: dict[str, Declared] = {}
+
+    @property
+    def clause_sources(self) -> list[str]:
+        return [source for source, declared in self._declared.items() if declared.has_clauses]
+
+    def unknown(self, name: str, clause: str) -> str | None:
+        """Why no source that was opened has this check, or None if one has."""
+        try:
+            contract = find_clause(clause).contract
+            targets = (target for each in self._declared.values() for target in each.targets)
+            named([target for target in targets if target.contract == contract], name)
+        except BadInput as problem:
+            return str(problem)
+        return None
+
+    def _discover(self, source: str) -> list[Target]:
+        if source not in self._declared:
+            self._declared[source] = self._executor.discover(source)
+            if self._declared[source].has_clauses:  # their strategies run in this process
+                loading.load_clauses(source)
+        return self._declared[source].targets
 
     def find(self, request: Request) -> list[Target]:
         if is_builtin(request.text):
             return self._builtin(request.text)
         where, _, name = request.text.partition("::")
-        targets = self._in_file(where, request.folder) if where.endswith(".py") else None
-        targets = self._in_module(where) if targets is None else targets
-        if not targets:
+        source = self._file(where, request.folder) if where.endswith(".py") else self._module(where)
+        targets = self._discover(source)
+        if not targets and source not in self.clause_sources:
             raise BadInput(f'{where} declares no target; mark one with @dsv4.target("topk")')
-        return named(targets, name) if name else targets
+        targets = named(targets, name) if name else targets
+        return [target for target in targets if target.fault or not request.only_controls]
 
     def _builtin(self, text: str) -> list[Target]:
         family, _, name = text.partition("/")
@@ -66,16 +96,17 @@ class Finder:
         targets = [target for target in declared if target.name.startswith(f"{family}/")]
         return named(targets, text) if name else targets
 
-    def _in_file(self, text: str, folder: Path) -> list[Target]:
+    def _file(self, text: str, folder: Path) -> str:
         path = (folder / Path(text).expanduser()).resolve()
         if not path.is_file():
             raise BadInput(f"the target file {path} does not exist")
-        return self._discover(str(path))
+        return str(path)
 
-    def _in_module(self, text: str) -> list[Target]:
+    def _module(self, text: str) -> str:
         try:
             if all(part.isidentifier() for part in text.split(".")):
-                return self._discover(text)
+                self._discover(text)
+                return text
         except NoSuchModule:
             pass
         message = unknown("target", text, (*_OURS, *engines()))

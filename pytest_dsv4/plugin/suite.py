@@ -12,14 +12,17 @@ import pytest
 
 from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.plain import loosen
+from pytest_dsv4.harness import loading
 from pytest_dsv4.harness.worker import Executor, Worker
+from pytest_dsv4.plugin import evidence, summary
 from pytest_dsv4.plugin.ids import Selector
-from pytest_dsv4.plugin.nodes import CheckItem, contract_nodes
-from pytest_dsv4.plugin.options import Settings, read_settings
+from pytest_dsv4.plugin.nodes import CheckItem, Refusal, contract_nodes
+from pytest_dsv4.plugin.outline import outline_of
 from pytest_dsv4.plugin.plan import Plan, make_plan
 from pytest_dsv4.plugin.progress import Progress
 from pytest_dsv4.plugin.runner import Runner
-from pytest_dsv4.plugin.summary import RESULT_ATTRIBUTE, Summary, prepare_folder
+from pytest_dsv4.plugin.settings import Settings, read_settings
 
 
 class Suite:
@@ -30,40 +33,67 @@ class Suite:
         self._selectors = selectors
         self._host_args = host_args
         self._progress = Progress(config)
-        self._plan: Plan
+        self._plan: Plan | None = None
+        self._refusal = ""
+        self._owes_outline = False
+        self._settings: Settings
         self._executor: Executor
 
     @pytest.hookimpl(tryfirst=True)  # before xdist starts its workers, and before the header
     def pytest_sessionstart(self) -> None:
+        workerinput = getattr(self._config, "workerinput", None)
         try:
-            if hasattr(self._config, "workerinput"):
-                self._plan = pickle.loads(self._config.workerinput["dsv4_plan"])
-                self._start_executor(self._plan.settings, self._plan.hardware.device)
+            if workerinput:
+                self._start_as_xdist_worker(workerinput)
             else:
-                self._make_plan()
+                self._start_at_the_terminal()
         except BadInput as problem:
-            raise pytest.UsageError(f"dsv4: {problem}") from None
+            if not workerinput:
+                raise pytest.UsageError(f"dsv4: {problem}") from None
+            self._refusal = f"dsv4: {problem}"  # raised here, xdist would show only a crash
 
-    def _make_plan(self) -> None:
-        settings = read_settings(self._config)
-        prepare_folder(settings.report)
-        self._start_executor(settings, settings.device)
-        self._plan = make_plan(self._config, settings, self._selectors, self._executor)
-        self._config.pluginmanager.register(Summary(self._config, self._plan), "dsv4-summary")
+    def _start_at_the_terminal(self) -> None:
+        self._settings = settings = read_settings(self._config)
+        if not _has_remote_workers(self._config):
+            self._make_plan()
+        outline = outline_of(self._plan) if self._plan else None
+        self._config.pluginmanager.register(
+            summary.Summary(self._config, settings, outline), "dsv4-summary"
+        )
 
-    def _start_executor(self, settings: Settings, device: Device | None) -> None:
-        if settings.in_process:
+    def _start_as_xdist_worker(self, workerinput: dict[str, Any]) -> None:
+        """On another machine the files, the engines and the GPUs are its own to find."""
+        self._settings, self._plan = pickle.loads(workerinput["dsv4"])
+        self._owes_outline = self._plan is None
+        if self._plan:
+            self._start_executor(self._plan.hardware.device)
+            for source in self._plan.clause_sources:
+                loading.load_clauses(source)
+        plan = self._plan or self._make_plan()
+        if plan.hardware.gpus > 1 and isinstance(self._executor, Worker):
+            number = int("".join(filter(str.isdecimal, workerinput["workerid"])) or 0)
+            self._executor.take_gpu(number, plan.hardware.gpus)
+            self._plan = dataclasses.replace(plan, hardware=self._executor.hardware())
+
+    def _make_plan(self) -> Plan:
+        self._start_executor(self._settings.device)
+        self._plan = make_plan(self._config, self._settings, self._selectors, self._executor)
+        return self._plan
+
+    def _start_executor(self, device: Device | None) -> None:
+        if self._settings.in_process:
             # Imported late, since it brings torch into this process.
             module = importlib.import_module("pytest_dsv4.harness.in_process")
             self._executor = module.InProcess(device)
         else:
-            self._executor = Worker(device, settings.load_timeout, self._progress.tick)
+            self._executor = Worker(device, self._settings.load_timeout, self._progress.tick)
         self._config.add_cleanup(self._executor.close)
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["dsv4_plan"] = pickle.dumps(self._plan)
-        self._executor.close()  # the controller runs no case
+        node.workerinput["dsv4"] = pickle.dumps((self._settings, self._plan))
+        if self._plan:
+            self._executor.close()  # the controller runs no case
 
     @pytest.hookimpl(wrapper=True)
     def pytest_collection(self) -> Generator[None, object, object]:
@@ -76,8 +106,11 @@ class Suite:
     ) -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
         report = yield
         if isinstance(collector, pytest.Session):
-            runner = Runner(self._plan, self._executor, self._progress)
-            report.result.extend(contract_nodes(collector, self._plan.checks, runner))
+            if self._refusal:
+                report.result.append(Refusal.from_parent(collector, name="dsv4", why=self._refusal))
+            elif self._plan:
+                runner = Runner(self._plan, self._executor, self._progress)
+                report.result.extend(contract_nodes(collector, self._plan.checks, runner))
         return report
 
     @pytest.hookimpl(wrapper=True)
@@ -85,6 +118,21 @@ class Suite:
         self, item: pytest.Item, call: pytest.CallInfo[None]
     ) -> Generator[None, pytest.TestReport, pytest.TestReport]:
         report = yield
-        if isinstance(item, CheckItem) and item.result and call.when == "call":
-            setattr(report, RESULT_ATTRIBUTE, dataclasses.asdict(item.result))
+        if self._owes_outline and self._plan:
+            self._owes_outline = False
+            setattr(report, summary.OUTLINE, loosen(outline_of(self._plan)))
+        if isinstance(item, CheckItem) and (result := item.result) and call.when == "call":
+            setattr(report, summary.RESULT, loosen(result))
+            keeps = bool(self._settings.report)
+            if result.outcome == "violation" and (report.failed or keeps):
+                with_script = keeps and (report.failed or not result.is_control)
+                gathered = evidence.gather(item.check, result, self._config, with_script)
+                setattr(report, summary.EVIDENCE, gathered)
         return report
+
+
+def _has_remote_workers(config: pytest.Config) -> bool:
+    """Any that xdist does not start as a copy of this process, in this folder."""
+    specs = config.getoption("tx", None) or ()
+    distributes = config.getoption("dist", "no") != "no" and not config.option.collectonly
+    return distributes and any(spec.rpartition("*")[2] != "popen" for spec in specs)

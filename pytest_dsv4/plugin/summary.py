@@ -1,148 +1,154 @@
-"""Gathers results where the terminal is, and writes the header, the table and the files."""
+"""Where the terminal is: takes in the results, and writes the header, the table and the files."""
 
 from __future__ import annotations
 
+import contextlib
 import datetime
-import os
 import shlex
-import tempfile
-from collections.abc import Iterator
-from functools import cached_property
-from pathlib import Path
+import time
+from collections.abc import Sequence
 from typing import Any
 
 import pytest
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.plugin.plan import Plan
-from pytest_dsv4.plugin.sources import is_builtin
-from pytest_dsv4.report import files
-from pytest_dsv4.report.message import printable
+from pytest_dsv4.core.plain import build
+from pytest_dsv4.plugin import junit
+from pytest_dsv4.plugin.evidence import Evidence, short
+from pytest_dsv4.plugin.outline import Outline
+from pytest_dsv4.plugin.settings import Settings
+from pytest_dsv4.plugin.tally import Tally
+from pytest_dsv4.report.folder import write_report
+from pytest_dsv4.report.known import update_known
+from pytest_dsv4.report.message import one_line, repeating
+from pytest_dsv4.report.reports import Report
 from pytest_dsv4.report.results import Result
 from pytest_dsv4.report.table import summary_lines
 
-RESULT_ATTRIBUTE = "dsv4_result"
+RESULT, EVIDENCE, OUTLINE = "dsv4_result", "dsv4_evidence", "dsv4_outline"
+"""The attributes under which these ride on a test report."""
 
-
-def prepare_folder(folder: Path | None) -> None:
-    """Find out now, and not after the run, if the report cannot be written."""
-    if folder:
-        try:
-            folder.mkdir(parents=True, exist_ok=True)
-            tempfile.TemporaryFile(dir=folder).close()
-        except OSError as problem:
-            raise BadInput(f"cannot write a report to {folder}: {problem.strerror}") from None
+_SAVE_SECONDS = 10
 
 
 class Summary:
-    def __init__(self, config: pytest.Config, plan: Plan) -> None:
-        self._config = config
-        self._plan = plan
-        self._checks = {(check.clause, check.target.name): check for check in plan.checks}
-        self._found: dict[tuple[str, str], Result] = {}
+    def __init__(self, config: pytest.Config, settings: Settings, outline: Outline | None) -> None:
+        """With remote workers there is no outline until the first of them sends its own."""
+        self._config, self._settings = config, settings
+        self._tally = outline and Tally(outline, settings)
+        self._evidence = Evidence(config, settings.report)
+        self._selected: Sequence[str] = ()
         self._problems: list[str] = []
-        self._report: Path | None = None
+        self._notes: list[str] = []
+        self._next_save = 0.0
 
     def pytest_report_header(self) -> list[str]:
-        targets = f"dsv4: targets {', '.join(self._plan.chosen)} ({self._plan.why})"
-        return [printable(targets), f"dsv4: {self._conditions()}"]
+        if not self._tally:
+            return [f"dsv4: each worker finds its targets and device; {self._budget()}"]
+        outline = self._tally.outline
+        targets = f"dsv4: targets {', '.join(outline.chosen)} ({outline.why})"
+        return [one_line(targets), f"dsv4: {self._conditions(outline)}"]
 
-    def _conditions(self) -> str:
-        hardware, settings = self._plan.hardware, self._plan.settings
-        libraries = ", ".join(f"{name} {hardware.versions[name]}" for name in ("torch", "triton"))
-        pinned = "" if settings.pinned else ", no pinned examples"
-        return (
-            f"device {hardware.device} ({hardware.name}; {libraries}), "
-            f"profile {settings.profile.name}, seed {settings.seed}{pinned}"
-        )
+    def _conditions(self, outline: Outline) -> str:
+        libraries = ", ".join(f"{name} {outline.versions[name]}" for name in ("torch", "triton"))
+        return f"device {outline.device} ({outline.hardware}; {libraries}), {self._budget()}"
+
+    def _budget(self) -> str:
+        pinned = "" if self._settings.pinned else ", no pinned examples"
+        return f"profile {self._settings.profile.name}, seed {self._settings.seed}{pinned}"
+
+    def pytest_collection_finish(self, session: pytest.Session) -> None:
+        self._selected = [item.nodeid for item in session.items]
+
+    @pytest.hookimpl(optionalhook=True)
+    def pytest_xdist_node_collection_finished(self, ids: Sequence[str]) -> None:
+        self._selected = ids
 
     @pytest.hookimpl(tryfirst=True)  # others read the failure's text, which this completes
     def pytest_runtest_logreport(self, report: pytest.TestReport) -> None:
-        if data := getattr(report, RESULT_ATTRIBUTE, None):
-            result = self._found[data["clause"], data["target"]] = Result(**data)
-            if result.outcome == "violation" and (report.failed or self._plan.settings.report):
-                again = self._save_case(result)
+        if not self._tally and hasattr(report, OUTLINE):
+            self._tally = Tally(build(Outline, getattr(report, OUTLINE)), self._settings)
+        if not self._tally:
+            return
+        if hasattr(report, RESULT):
+            self._tally.add(result := build(Result, getattr(report, RESULT)))
+            if hasattr(report, EVIDENCE):
+                self._evidence.save(result, getattr(report, EVIDENCE))
                 if report.failed:
-                    report.longrepr = f"{report.longrepr}\n  again: {printable(again)}"
+                    report.longrepr = f"{report.longrepr}{repeating(result)}"
+            if result.fails_run or time.monotonic() > self._next_save:
+                with contextlib.suppress(OSError):  # the last attempt will say so
+                    self._save(self._tally, "the run was killed, or is still going")
+        elif report.failed:
+            self._tally.lose(report.nodeid, report.longreprtext.strip().rpartition("\n")[2])
 
-    def _save_case(self, result: Result) -> str:
-        """Returns the command that repeats it."""
-        try:
-            result.case_file = self._short(files.write_case(self._case_folder, result))
-        except OSError as problem:
-            return f"the case could not be saved: {problem}"
-        command = ["pytest", "-p", "pytest_dsv4", f"--dsv4-replay={result.case_file}"]
-        if not is_builtin(result.target):
-            # A case file never names code to load, so the command does.
-            source = self._checks[result.clause, result.target].target.source
-            source = self._short(Path(source)) if source.endswith(".py") else source
-            command.append(f"--dsv4-target={source}")
-        return shlex.join(command)
-
-    @cached_property
-    def _case_folder(self) -> Path:
-        if report := self._plan.settings.report:
-            return report / "cases"
-        if cache := getattr(self._config, "cache", None):
-            return Path(cache.mkdir("dsv4"))
-        return Path(tempfile.mkdtemp(prefix="dsv4-cases-"))
-
-    def _short(self, path: Path) -> str:
-        here = self._config.invocation_params.dir
-        return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
-
-    def _results(self) -> list[Result]:
-        return [self._found[key] for key in self._checks if key in self._found]
-
+    @pytest.hookimpl(tryfirst=True)  # before the JUnit XML is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
-        options = self._config.option
+        options, tally = self._config.option, self._tally
         if options.collectonly or getattr(options, "setuponly", False):
             return
-        cut_short = session.exitstatus == pytest.ExitCode.INTERRUPTED or session.shouldfail
-        if not cut_short:
-            self._problems += self._empty_requests()
-        if folder := self._plan.settings.report:
+        interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
+        if tally:
+            if not (interrupted or session.shouldfail):
+                self._problems += tally.problems(named_targets=bool(options.dsv4_target))
+            self._write_files(tally, "the run was interrupted" if interrupted else "")
+        elif options.dsv4_target or self._settings.expected:
+            self._problems.append("nothing was checked")
+        if self._problems:
+            junit.add_failure(self._config, list(map(one_line, self._problems)))
+            if session.exitstatus == pytest.ExitCode.OK:
+                session.exitstatus = pytest.ExitCode.TESTS_FAILED
+
+    def _write_files(self, tally: Tally, why_partial: str) -> None:
+        if path := self._settings.write_known:
             try:
-                self._report = files.write_report(folder, self._environment(), self._results())
-            except OSError as problem:
-                self._problems.append(f"the report could not be written: {problem}")
-        if self._problems and session.exitstatus == pytest.ExitCode.OK:
-            session.exitstatus = pytest.ExitCode.TESTS_FAILED
+                written, dropped = update_known(path, tally.finished())
+                counts = f"{written} written, {dropped} dropped"
+                self._notes.append(f"known failures: {short(path, self._config)} ({counts})")
+            except (BadInput, OSError) as problem:
+                self._problems.append(f"the known failures could not be written: {problem}")
+        try:
+            partial = self._save(tally, why_partial)
+        except OSError as problem:
+            self._problems.append(f"the report could not be written: {problem}")
+            return
+        self._notes += [f"PARTIAL: {partial}"] if partial else []
+        if folder := self._settings.report:
+            self._notes.append(f"report: {short(folder / 'report.json', self._config)}, .md, .html")
 
-    def _empty_requests(self) -> Iterator[str]:
-        results = self._results()
-        checked = {result.target for result in results if result.checked}
-        # The ini key stands for every run, some of which select only the host's own tests.
-        if results or self._config.getoption("dsv4_target"):
-            empty = [text for text, names in self._plan.must_check.items() if not names & checked]
-            yield from (f"nothing was checked on {text}" for text in empty)
-            if not checked and not empty:
-                yield "nothing was checked"
-
-    def _environment(self) -> dict[str, object]:
-        hardware, settings = self._plan.hardware, self._plan.settings
-        return {
-            "device": hardware.device,
-            "hardware": hardware.name,
-            "versions": hardware.versions,
+    def _save(self, tally: Tally, why_partial: str) -> str | None:
+        """Also now and then during the run, so that even SIGKILL loses little."""
+        tally.select(self._selected)
+        partial, outline, settings = tally.partial(why_partial), tally.outline, self._settings
+        environment = {
+            "device": outline.device,
+            "hardware": outline.hardware,
+            "versions": outline.versions,
             "profile": settings.profile.name,
             "seed": settings.seed,
             "pinned": settings.pinned,
-            "targets": list(self._plan.chosen),
+            "targets": outline.chosen,
             "command": shlex.join(["pytest", *map(str, self._config.invocation_params.args)]),
             "finished": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
+            "partial": partial,
+            "problems": self._problems,
         }
+        if settings.report:
+            write_report(settings.report, Report({"": environment}, tally.results()))
+        self._next_save = time.monotonic() + _SAVE_SECONDS
+        return partial
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
-        results = self._results()
-        if not results and not self._problems:
+        results = self._tally.finished() if self._tally else []
+        if not (results or self._problems or self._notes):
             return
         terminalreporter.write_sep("=", "dsv4 conformance")
         for line in summary_lines(results, self._config.get_terminal_writer().fullwidth):
             terminalreporter.write_line(line)
-        cases = sum(result.cases for result in results)
-        terminalreporter.write_line(f"{cases} cases on {self._conditions()}")
-        if self._report:
-            terminalreporter.write_line(f"report: {self._short(self._report)}")
+        if self._tally:
+            cases = sum(result.cases for result in results)
+            terminalreporter.write_line(f"{cases} cases on {self._conditions(self._tally.outline)}")
+        for note in self._notes:
+            terminalreporter.write_line(one_line(note))
         for problem in self._problems:
-            terminalreporter.write_line(printable(f"FAILED: {problem}"), red=True, bold=True)
+            terminalreporter.write_line(one_line(f"FAILED: {problem}"), red=True, bold=True)

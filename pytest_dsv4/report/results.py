@@ -8,6 +8,7 @@ from typing import Any
 from pytest_dsv4.core.clauses import Level
 from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.core.verdicts import Outcome
 
 
@@ -37,16 +38,36 @@ class Result:
     expected_kinds: list[Kind] = field(default_factory=list)
     """For a negative control, the violations that count as catching it."""
     expected_blame: str | None = None
+    expected: bool = False
+    """Whether this is a violation that `--dsv4-expect-violation` asked for."""
+    reason: str | None = None
+    """From the entry in the known-failures file, if there is one."""
+    stale: bool = False
+    """Whether that entry's pinned case no longer fails as it says."""
     case: dict[str, Any] | None = None
     case_text: str = ""
     case_origin: str = ""
+    inputs: str | None = None
+    """A digest of the case's tensors."""
+    inputs_note: str = ""
+    """On a replay, whether they are those that the case file saw."""
+    pictures: list[Picture] = field(default_factory=list)
     case_file: str | None = None
+    script_file: str | None = None
+    again: str | None = None
+    """The command that runs the case again."""
     repeats: bool = True
     seconds: float = 0
+    run: str = ""
+    """In a merged report, the label of the run that this comes from."""
+
+    @property
+    def contract(self) -> str:
+        return self.clause.partition(".")[0]
 
     @property
     def checked(self) -> bool:
-        return self.outcome in ("pass", "violation")
+        return self.outcome in ("pass", "violation", "known")
 
     @property
     def is_control(self) -> bool:
@@ -56,4 +77,4 @@ class Result:
     def fails_run(self) -> bool:
         if self.is_control and self.checked:
             return self.kind not in self.expected_kinds or self.blamed != self.expected_blame
-        return self.outcome in ("violation", "error")
+        return self.stale or (self.outcome in ("violation", "error") and not self.expected)

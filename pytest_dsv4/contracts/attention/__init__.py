@@ -17,4 +17,5 @@ CONTRACT = Contract(
     case=AttentionCase,
     trial="pytest_dsv4.contracts.attention.trial:AttentionTrial",
     refusal=refusal,
+    buffers="pytest_dsv4.contracts.attention.tensors:Buffers",
 )

@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.plain import require
 
 Holes = Literal["trailing", "leading", "scattered", "middle"]
@@ -120,6 +121,10 @@ class AttentionCase:
     @property
     def given_heads(self) -> int:
         return PADDED_HEADS if self.padded else self.heads
+
+    def picture(self) -> Picture:
+        keys = [[step[i % len(step)].keys for i in range(self.tokens)] for step in self.steps]
+        return by_step("The batch", "token", "keys", keys)
 
     def describe(self) -> str:
         paged = f"pages of {self.page_size} with stride {self.page_stride}"

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
+from functools import cached_property
 
 import torch
 
+from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.harness.bits import as_integers
-from pytest_dsv4.harness.blaming import Judged
+from pytest_dsv4.harness.blaming import Judged, points
 
 ROUNDOFF = 2.0**-8
 """The relative error of one rounding to bf16."""
@@ -18,6 +20,20 @@ _SCORE_ERROR = 2.0**-18  # of the sum of a score's terms, taken without their si
 _FLOOR = 2.0**-24  # for probabilities that underflow beside a sink
 
 
+def keys_among(indices: torch.Tensor, lengths: torch.Tensor | None) -> torch.Tensor:
+    """Which entries name a slot."""
+    entry = torch.arange(indices.shape[1], device=indices.device)
+    return (indices >= 0) & (True if lengths is None else entry < lengths[:, None])
+
+
+def keys_named(indices: torch.Tensor, lengths: torch.Tensor | None, slots: int) -> torch.Tensor:
+    """[tokens, slots]: whether the slot is one of the token's keys."""
+    named = torch.zeros(len(indices), slots + 1, dtype=torch.bool, device=indices.device)
+    return named.scatter_(1, indices.long().where(keys_among(indices, lengths), slots), True)[
+        :, :slots
+    ]
+
+
 @dataclass
 class Attended(Judged):
     """One call's inputs and result, without the heads that only pad."""
@@ -25,32 +41,22 @@ class Attended(Judged):
     q: torch.Tensor
     kv: torch.Tensor
     named: torch.Tensor
-    """[tokens, slots]: whether the slot is one of the token's keys."""
     scale: float
     sink: torch.Tensor | None
     out: torch.Tensor
     when: str = ""
 
     def expect_within_bound(self) -> None:
-        q, kv, masked = self.q.double(), self.kv.double(), ~self.named[:, None, :]
-        scores = (q @ kv.T * self.scale).masked_fill(masked, -math.inf)
-        total = scores.logsumexp(2, keepdim=True)
-        if self.sink is not None:
-            total = total.logaddexp(self.sink.double()[:, None])
-        shares = (scores - total).exp().masked_fill(masked, 0)
-        due = shares @ kv
-        terms = (q.abs() @ kv.abs().T * self.scale).masked_fill(masked, 0).amax(2, keepdim=True)
-        relative = _ROUNDINGS * ROUNDOFF + 2 * _SCORE_ERROR * terms
-        bound = relative * (shares @ kv.abs()) + _FLOOR * (terms > 0)
+        shares, due, bound = self._exact
         excess = ((self.out.double() - due).abs() - bound).nan_to_num(nan=math.inf)
 
         def seen(token: int) -> str:
             ratio = (excess[token] / bound[token]).nan_to_num(nan=-1)
-            at = (token, *divmod(int(ratio.argmax()), kv.shape[1]))
+            at = (token, *divmod(int(ratio.argmax()), self.kv.shape[1]))
             text = f"head {at[1]}, column {at[2]} is {float(self.out[at]):.6g}"
             if not self.named[token].any():
                 return f"it has no key, but {text}, not 0"
-            slot = int((shares[at[:2]] * kv[:, at[2]]).abs().argmax())
+            slot = int((shares[at[:2]] * self.kv[:, at[2]]).abs().argmax())
             return (
                 f"{text}, not {float(due[at]):.6g} within {float(bound[at]):.2g}; of its "
                 f"{int(self.named[token].sum())} keys, slot {slot} should count most there"
@@ -70,3 +76,31 @@ class Attended(Judged):
             )
 
         self.blame_slot(differs.flatten(1), seen, "unstable")
+
+    def pictures(self, row: int) -> tuple[Picture, ...]:
+        _, due, bound = (part[row] for part in self._exact)
+        error = (self.out[row].double() - due).abs()
+        head = int((error - bound).nan_to_num(nan=math.inf).amax(1).argmax())
+        empty = not self.named[row].any()
+        ratio, inside = error[head] / (1 if empty else bound[head]), error[head] <= bound[head]
+        drawn = (
+            points("within", "right", ratio, inside),
+            points("beyond", "wrong", ratio, ~inside),
+        )
+        unit = "error" if empty else "error over its bound"
+        return (Picture(f"Token {row}, head {head}", "column", unit, drawn),)
+
+    @cached_property
+    def _exact(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The softmax, the output, and how far from that output a kernel may be."""
+        q, kv, masked = self.q.double(), self.kv.double(), ~self.named[:, None, :]
+        scores = (q @ kv.T * self.scale).masked_fill(masked, -math.inf)
+        total = scores.logsumexp(2, keepdim=True)
+        if self.sink is not None:
+            total = total.logaddexp(self.sink.double()[:, None])
+        shares = (scores - total).exp().masked_fill(masked, 0)
+        due = shares @ kv
+        terms = (q.abs() @ kv.abs().T * self.scale).masked_fill(masked, 0).amax(2, keepdim=True)
+        relative = _ROUNDINGS * ROUNDOFF + 2 * _SCORE_ERROR * terms
+        bound = relative * (shares @ kv.abs()) + _FLOOR * (terms > 0)
+        return shares, due, bound

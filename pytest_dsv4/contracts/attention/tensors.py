@@ -8,6 +8,7 @@ import torch
 
 from pytest_dsv4.contracts.attention import values
 from pytest_dsv4.contracts.attention.case import SLOT_BYTES, WIDTH, AttentionCase, Row
+from pytest_dsv4.contracts.attention.oracle import keys_named
 from pytest_dsv4.harness.bits import mix, ranks
 from pytest_dsv4.harness.guards import Guarded
 
@@ -38,13 +39,14 @@ class Buffers:
             self.sink = Guarded("sink", (heads,), torch.float32, device, 100)
         self.produced = (self.q, self.indices, self.cache)
         self.planned = tuple(filter(None, (self.lengths, self.sink)))
+        self.all = (*self.produced, *self.planned)
         self.clean_kv = torch.empty(0)
         """The staged cache in bf16, with no junk in it."""
 
     def inputs(self) -> dict[str, object]:
         return {
             **dict.fromkeys(("kv", "paged_kv", "lengths", "sink")),
-            **{buffer.name: buffer.tensor for buffer in (*self.produced, *self.planned)},
+            **{buffer.name: buffer.tensor for buffer in self.all},
             "scale": self.case.scale,
             "device": self.device,
         }
@@ -76,12 +78,8 @@ class Buffers:
 
     def named(self) -> torch.Tensor:
         """[tokens, slots]: whether the staged row has this slot as a key."""
-        indices, slots = self.indices.staged.long(), self.case.slots
-        counts = indices >= 0
-        if self.lengths:
-            counts &= torch.arange(self.case.k, device=self.device) < self.lengths.staged[:, None]
-        named = torch.zeros(len(indices), slots + 1, dtype=torch.bool, device=self.device)
-        return named.scatter_(1, indices.where(counts, slots), True)[:, :slots]
+        lengths = self.lengths.staged if self.lengths else None
+        return keys_named(self.indices.staged, lengths, self.case.slots)
 
     def _slot_order(self, salt: int) -> torch.Tensor:
         """The pool of keys, then the slots that are spared. The two ends lie first or last."""

@@ -11,6 +11,7 @@ from pytest_dsv4.contracts.metadata.case import MetadataCase
 from pytest_dsv4.contracts.pipeline.case import contexts_of
 from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.targets import Target
 
@@ -36,6 +37,9 @@ class DecodeCase:
         require(longest <= room, "each context must have its scores and its cache slots")
         require(attention.junk == "none", "any slot may be selected, so none may hold junk")
         require(not topk.page_size, "top-k must give positions, which here are the slots")
+
+    def picture(self) -> Picture:
+        return self.metadata.picture()
 
     def describe(self) -> str:
         topk, attention = (c.describe().splitlines()[0] for c in (self.topk, self.attention))

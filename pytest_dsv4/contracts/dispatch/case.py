@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_dsv4.core.pictures import Cell, Picture
 from pytest_dsv4.core.plain import require
 
 Shape = Literal[
@@ -48,6 +49,10 @@ class DispatchCase:
 
     def __post_init__(self) -> None:
         require(len(self.questions) <= MAX_QUESTIONS, f"at most {MAX_QUESTIONS} questions")
+
+    def picture(self) -> Picture:
+        cells = tuple(Cell(question.describe()) for question in self.questions[:64])
+        return Picture("The questions, in turn", cells=(Cell(self.shape, "missed"), *cells))
 
     def describe(self, most: int = 6) -> str:
         head = "the installed FlashInfer" if self.shape == "installed" else f"the stub {self.shape}"

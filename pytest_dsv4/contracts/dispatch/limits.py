@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_dsv4.contracts.dispatch.case import DispatchCase
+from pytest_dsv4.contracts.dispatch.oracle import REAL
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.contracts import Keywords
 from pytest_dsv4.core.plain import first_breach, require
@@ -50,6 +51,12 @@ def surroundings(case: DispatchCase, target: Target) -> contextlib.AbstractConte
         return stubbing.flashinfer_from(stubbing.folder_of(case.shape))
     folder = limits_of(target).flashinfer_folder
     return stubbing.flashinfer_from(Path(folder)) if folder else contextlib.nullcontext()
+
+
+def stub_files(case: DispatchCase) -> list[Path]:
+    """An installed FlashInfer is compared with the stubs of all the real shapes."""
+    folders = map(stubbing.folder_of, REAL if case.shape == "installed" else [case.shape])
+    return [path for f in folders for path in sorted(f.rglob("*")) if path.suffix in (".py", ".md")]
 
 
 def refusal(case: DispatchCase, target: Target) -> str | None:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from pytest_dsv4.core.pictures import Cell, Picture
 from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.records import Backend
 
@@ -27,6 +28,12 @@ class GateCase:
         )
         require(all(b.name.isidentifier() for b in self.backends), "a name must be an identifier")
         require(2 <= self.max_query_len <= 64, "max_query_len must be 2 to 64")
+
+    def picture(self) -> Picture:
+        able = (b.device_query_lengths and b.graph_support == "ALWAYS" for b in self.backends)
+        lines = zip(self.describe().splitlines()[1:], able, strict=True)
+        cells = (Cell(line, "right" if is_able else "missed") for line, is_able in lines)
+        return Picture("The backends", cells=tuple(cells))
 
     def describe(self) -> str:
         lines = [f"{'enabled' if self.enabled else 'disabled'}, queries up to {self.max_query_len}"]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_dsv4.contracts.router.case import MAX_EXPERTS, MAX_ROWS, MAX_TOP_K
+from pytest_dsv4.core.pictures import Cell, Picture, Role
 from pytest_dsv4.core.plain import require
 
 Scoring = Literal["sqrtsoftplus", "sigmoid", "softmax"]
@@ -31,6 +32,11 @@ class LaunchCase:
     def exempt(self) -> bool:
         """Whether this is the launch that the SM103 exemption is for."""
         return self.rows <= 8 and replace(self, rows=1) == LaunchCase(103)
+
+    def picture(self) -> Picture:
+        role: Role = "missed" if self.exempt else "plain"
+        parts = self.describe().split(", ")
+        return Picture("The launch", cells=tuple(Cell(part, role) for part in parts))
 
     def describe(self) -> str:
         rows = f"{self.rows} row{'s' * (self.rows != 1)}"

@@ -27,4 +27,5 @@ CONTRACT = Contract(
     case=MetadataCase,
     trial="pytest_dsv4.contracts.metadata.trial:MetadataTrial",
     refusal=refusal,
+    buffers="pytest_dsv4.contracts.metadata.tensors:Buffers",
 )

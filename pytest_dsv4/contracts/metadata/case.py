@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
+from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.plain import require
 
 BLOCK_SIZE = 256
@@ -103,6 +104,9 @@ class MetadataCase:
             require(0 <= batch.max_query_len <= self.next_n, "max_query_len must be 0 to next_n")
             covered = blocks_for(max(batch.lengths, default=0)) <= self.table_width
             require(covered or not self.table_width, "a request is longer than the block table")
+
+    def picture(self) -> Picture:
+        return by_step("The batch", "request", "length", [batch.lengths for batch in self.steps])
 
     def describe(self) -> str:
         head = f"next_n {self.next_n}, at most {self.max_requests} requests"

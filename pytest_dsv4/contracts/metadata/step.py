@@ -10,6 +10,7 @@ import torch
 from pytest_dsv4.contracts.metadata.case import Batch, blocks_for
 from pytest_dsv4.contracts.metadata.oracle import Token
 from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.bits import first_true
 
 
@@ -78,4 +79,12 @@ class Produced:
         return f"token {index} ({owner})"
 
     def _fail(self, seen: str) -> NoReturn:
-        raise Violation("wrong", self.when + seen)
+        violation = Violation("wrong", self.when + seen)
+        due, got = [token.context for token in self.tokens], self.context_lens
+        wrong = [at for at, context in enumerate(got) if [context] != due[at : at + 1]]
+        drawn = (
+            series("due", "right", range(len(due)), due),
+            series("returned, where it differs", "wrong", wrong, (got[at] for at in wrong)),
+        )
+        violation.pictures = (Picture("The batch", "token", "context length", drawn),)
+        raise violation

@@ -28,6 +28,7 @@ class Buffers:
             shape = (slots, case.table_width)
             self.table = Guarded("block_table", shape, torch.int32, device, 0, case.table_stride)
         self.on_device = [buffer for buffer in (self.seq_lens, self.starts, self.table) if buffer]
+        self.all = (*self.on_device, self.cpu_starts)
 
     def fixed_inputs(self) -> dict[str, object]:
         case = self.case
@@ -39,6 +40,9 @@ class Buffers:
             "block_table_width": case.table_width,
             "device": self.device,
         }
+
+    def stage(self, number: int) -> None:
+        self.load(self.case.steps[number])
 
     def load(self, batch: Batch) -> dict[str, object]:
         """Write one step in place, and return its inputs."""
@@ -63,7 +67,7 @@ class Buffers:
         }
 
     def check(self) -> None:
-        for buffer in (*self.on_device, self.cpu_starts):
+        for buffer in self.all:
             buffer.check()
 
 

@@ -9,6 +9,7 @@ from pytest_dsv4.contracts.metadata.case import MetadataCase
 from pytest_dsv4.contracts.metadata.oracle import tokens_of
 from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.targets import Target
 
@@ -24,6 +25,9 @@ class PipelineCase:
         )
         lengths = [[row.length for row in step] for step in self.topk.steps]
         require(lengths == contexts_of(self.metadata), "the rows must be the tokens' contexts")
+
+    def picture(self) -> Picture:
+        return self.metadata.picture()
 
     def describe(self) -> str:
         return f"{self.metadata.describe()}\nthen top-k: {self.topk.describe().splitlines()[0]}"

@@ -17,4 +17,5 @@ CONTRACT = Contract(
     case=RouterCase,
     trial="pytest_dsv4.contracts.router.trial:RouterTrial",
     refusal=refusal,
+    buffers="pytest_dsv4.contracts.router.tensors:Buffers",
 )

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.core.pictures import Cell, Picture
 from pytest_dsv4.core.plain import require
 
 Place = Literal["scattered", "first", "last"]
@@ -168,6 +169,17 @@ class RouterCase:
     @property
     def padded(self) -> bool:
         return self.steps[0].live is not None
+
+    def picture(self) -> Picture:
+        step = self.steps[0]
+        live = self.rows if step.live is None else step.live
+        cells = (
+            Cell(step.palette[row % len(step.palette)].logits, "right")
+            if row < live
+            else Cell("padding", "missed")
+            for row in range(min(self.rows, 64))
+        )
+        return Picture("The batch's first rows", cells=tuple(cells) or (Cell("no rows"),))
 
     def describe(self) -> str:
         parts = [

@@ -14,8 +14,9 @@ import torch
 from pytest_dsv4.contracts.router import intervals
 from pytest_dsv4.contracts.router.intervals import ROUNDOFF, Interval
 from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.bits import as_integers
-from pytest_dsv4.harness.blaming import Judged
+from pytest_dsv4.harness.blaming import Judged, picture_of_choice
 
 
 @dataclass
@@ -76,6 +77,20 @@ class Routing(Judged):
         chosen[rows] = True
         for name, now in self.outputs.items():
             self._expect_equal(name, now, other.outputs[name], chosen, how)
+
+    def pictures(self, row: int) -> tuple[Picture, ...]:
+        scores, ids = intervals.exact_scores(self.logits[row]), self.ids[row].long()
+        taken = scores[ids.clamp(0, len(scores) - 1)]
+        due = taken / taken.sum() * self.scale * (row < self.live)
+        slots = range(self.top_k)
+        weights = (
+            series("due", "missed", slots, due.tolist()),
+            series("returned", "wrong", slots, self.weights[row].tolist()),
+        )
+        return (
+            picture_of_choice(f"Row {row}", "expert", scores + self.bias, ids),
+            Picture(f"The weights of row {row}", "slot", "weight", weights),
+        )
 
     def _expect_equal(
         self, name: str, now: torch.Tensor, before: torch.Tensor, rows: torch.Tensor, how: str

@@ -29,6 +29,7 @@ class Buffers:
         if case.packed:
             shape, stride = (case.rows, case.top_k), case.strides.packed
             self.packed = Guarded("packed", shape, torch.int32, device, POISON, stride, True)
+        self.all = tuple(filter(None, (self.logits, self.bias, self.live_rows, self.packed)))
 
     def inputs(self) -> dict[str, object]:
         return {

@@ -27,4 +27,5 @@ CONTRACT = Contract(
     case=TopkCase,
     trial="pytest_dsv4.contracts.topk.trial:TopkTrial",
     refusal=refusal,
+    buffers="pytest_dsv4.contracts.topk.tensors:Buffers",
 )

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.plain import require
 
 Junk = Literal["large", "inf", "nan"]
@@ -125,6 +126,10 @@ class TopkCase:
     def count(self, row: Row) -> int:
         """How many scores the row selects from: the contract's clamp."""
         return max(0, min(row.length, self.stride, self.max_seq_len))
+
+    def picture(self) -> Picture:
+        lengths = [[row.length for row in step] for step in self.steps]
+        return by_step("The batch", "row", "length", lengths)
 
     def describe(self) -> str:
         head = f"{self.rows} row{'s' * (self.rows != 1)}, k {self.k}, {self.dtype}"

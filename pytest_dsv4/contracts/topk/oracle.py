@@ -11,7 +11,8 @@ from functools import cached_property
 
 import torch
 
-from pytest_dsv4.harness.blaming import Judged
+from pytest_dsv4.core.pictures import Picture
+from pytest_dsv4.harness.blaming import Judged, picture_of_choice
 from pytest_dsv4.harness.guards import POISON
 
 _NO_SUCH_INDEX = 2**40
@@ -64,6 +65,13 @@ class Selection(Judged):
             return f"the {what} differs: slot {slot} holds {now[slot]}, but {before[slot]} {how}"
 
         self.blame_slot(self.out != earlier, seen, "unstable")
+
+    def pictures(self, row: int) -> tuple[Picture, ...]:
+        start, count = int(self.starts[row]), int(self.counts[row])
+        scores = self.scores[row, start : start + count]
+        return (
+            (picture_of_choice(f"Row {row}", "index", scores, self._picks[row]),) if count else ()
+        )
 
     @cached_property
     def _picks(self) -> torch.Tensor:

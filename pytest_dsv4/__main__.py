@@ -1,0 +1,77 @@
+"""`python -m pytest_dsv4 compare`: reports side by side, and merged into one."""
+
+from __future__ import annotations
+
+import argparse
+import shutil
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.plain import require
+from pytest_dsv4.report import layout
+from pytest_dsv4.report.folder import prepare_folder, write_report
+from pytest_dsv4.report.message import one_line
+from pytest_dsv4.report.reports import Report, merge, read_report
+from pytest_dsv4.report.table import aligned, summary_lines
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(prog="python -m pytest_dsv4")
+    about = "show where reports differ, and merge them: before and after a fix, or several GPUs"
+    command = parser.add_subparsers(dest="command", required=True).add_parser(
+        "compare", help=about, description=about
+    )
+    command.add_argument(
+        "reports", nargs="+", metavar="[LABEL=]REPORT", help="a report.json, or its folder"
+    )
+    command.add_argument("--out", type=Path, metavar="DIR", help="write the merged report to DIR")
+    command.add_argument("--all", action="store_true", help="print the whole table too")
+    options = parser.parse_args(arguments)
+    try:
+        _compare(options.reports, options.out, options.all)
+    except (BadInput, OSError) as problem:
+        print(f"dsv4: {one_line(str(problem))}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _compare(texts: Sequence[str], out: Path | None, whole: bool) -> None:
+    paths = _labelled(texts)
+    report = merge({label: read_report(path) for label, path in paths.items()})
+    if out:
+        folders = {(path if path.is_dir() else path.parent).resolve() for path in paths.values()}
+        is_input = out.resolve() in folders and (out / "report.json").exists()
+        require(not is_input, f"--out={out} would overwrite one of the reports")
+        prepare_folder(out)
+        write_report(out, report)
+    for line in _lines(report, whole):
+        print(one_line(line))
+
+
+def _labelled(texts: Sequence[str]) -> dict[str, Path]:
+    paths: dict[str, Path] = {}
+    for text in texts:
+        label, equals, rest = text.partition("=")
+        if not (label and equals) or Path(text).exists():
+            label, rest = text.removesuffix("report.json").rstrip("/") or text, text
+        require(label not in paths, f"two reports are labelled {label!r}; write LABEL=REPORT")
+        paths[label] = Path(rest).expanduser()
+    return paths
+
+
+def _lines(report: Report, whole: bool) -> list[str]:
+    lines = list(layout.warnings(report))
+    for label, environment in report.runs.items():
+        about = dict(layout.conditions(environment, [r for r in report.results if r.run == label]))
+        lines.append(f"{label}: {about['Hardware']}; {about['Results']}")
+    if whole:
+        lines += ["", *summary_lines(report.results, shutil.get_terminal_size().columns)]
+    rows = layout.changes(report)
+    table = aligned([("target", "clause", *report.runs), *rows])
+    return [*lines, "", *(table if rows else ["The runs agree."])]
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,134 @@
+"""Reads the options and the ini keys, and the files that they name."""
+
+from __future__ import annotations
+
+import math
+import secrets
+from collections.abc import Collection
+from dataclasses import dataclass
+from pathlib import Path
+from typing import cast
+
+import pytest
+
+from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.profiles import PROFILES, Profile
+from pytest_dsv4.plugin.expecting import Expectation
+from pytest_dsv4.report.cases import SavedCase, read_case
+from pytest_dsv4.report.folder import prepare_folder
+from pytest_dsv4.report.known import KnownFailures, read_known
+
+_TIMEOUTS: dict[Device, float] = {"cuda": 10, "cpu": 60}
+
+
+@dataclass(frozen=True)
+class Settings:
+    device: Device | None
+    profile: Profile
+    seed: int
+    timeout: float | None
+    load_timeout: float
+    shrink_seconds: float
+    report: Path | None
+    replay: Path | None
+    saved: SavedCase | None
+    known: KnownFailures
+    known_hangs: bool
+    write_known: Path | None
+    expected: tuple[Expectation, ...]
+    controls: bool
+    pinned: bool
+    in_process: bool
+
+    def timeout_on(self, device: Device) -> float:
+        return self.timeout or _TIMEOUTS[device]
+
+
+def read_settings(config: pytest.Config) -> Settings:
+    device = _Value(config, "device").choice(("auto", "cpu", "cuda"))
+    profile = PROFILES[_Value(config, "profile").choice(PROFILES) or "ci"]
+    seed = _Value(config, "seed").whole_number()
+    shrink_seconds = _Value(config, "shrink-time").seconds(allow_zero=True)
+    report = _Value(config, "report").path()
+    replay, write_known = (_Value(config, n, ini=False).path() for n in ("replay", "write-known"))
+    expected = tuple(map(Expectation.parse, config.getoption("dsv4_expect_violation") or ()))
+    require(
+        not write_known or not (replay or expected),
+        "--dsv4-write-known needs a whole run, not --dsv4-replay or --dsv4-expect-violation",
+    )
+    # A file that is to be written may not exist yet. Where it does, its entries hold meanwhile.
+    known = write_known or _Value(config, "known").path(blank_is_none=True)
+    if replay or expected or (write_known and not write_known.exists()):
+        known = None
+    if report:
+        prepare_folder(report)
+    if write_known:
+        prepare_folder(write_known.parent, "the known failures")
+    return Settings(
+        device=None if device in (None, "auto") else cast(Device, device),
+        profile=profile,
+        seed=secrets.randbelow(10**6) if seed is None else seed,
+        timeout=_Value(config, "timeout").seconds(),
+        load_timeout=_Value(config, "load-timeout").seconds() or 1800,
+        shrink_seconds=profile.shrink_seconds if shrink_seconds is None else shrink_seconds,
+        report=report,
+        replay=replay,
+        saved=read_case(replay) if replay else None,
+        known=read_known(known) if known else {},
+        known_hangs=config.getoption("dsv4_known_hangs"),
+        write_known=write_known,
+        expected=expected,
+        controls=config.getoption("dsv4_controls"),
+        pinned=not config.getoption("dsv4_no_pinned"),
+        in_process=config.getoption("dsv4_in_process"),
+    )
+
+
+def ini_folder(config: pytest.Config) -> Path:
+    """What paths in the ini file are relative to."""
+    return config.inipath.parent if config.inipath else config.invocation_params.dir
+
+
+class _Value:
+    """An option if it is given, else its ini key."""
+
+    def __init__(self, config: pytest.Config, name: str, ini: bool = True) -> None:
+        key = f"dsv4_{name.replace('-', '_')}"
+        value = config.getoption(key)
+        self._label, self._folder = f"--dsv4-{name}", config.invocation_params.dir
+        if value is None and ini:
+            self._label, self._folder = key, ini_folder(config)
+            try:
+                value = config.getini(key)
+            except TypeError:  # pytest 9 wants a string in its own TOML table
+                raise BadInput(f'{key} must be a string, as in {key} = "..."') from None
+        self._text = None if value is None else str(value).strip()
+
+    def choice(self, valid: Collection[str]) -> str | None:
+        if self._text is not None and self._text not in valid:
+            raise BadInput(unknown(self._label, self._text, valid))
+        return self._text
+
+    def whole_number(self) -> int | None:
+        if self._text is not None and not (self._text.isdecimal() and len(self._text) <= 20):
+            raise BadInput(f"{self._label} must be a whole number from 0, got {self._text!r}")
+        return None if self._text is None else int(self._text)
+
+    def seconds(self, allow_zero: bool = False) -> float | None:
+        if self._text is None:
+            return None
+        try:
+            number = float(self._text)
+        except ValueError:
+            number = math.nan
+        if not (0 < number < math.inf or (allow_zero and number == 0)):
+            least = "from 0" if allow_zero else "above 0"
+            raise BadInput(f"{self._label} must be a number of seconds {least}, got {self._text!r}")
+        return number
+
+    def path(self, blank_is_none: bool = False) -> Path | None:
+        """`blank_is_none` lets an empty option turn its ini key off."""
+        require(blank_is_none or self._text != "", f"{self._label} needs a path")
+        return self._folder / Path(self._text).expanduser() if self._text else None

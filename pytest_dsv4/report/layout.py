@@ -1,0 +1,188 @@
+"""What every rendering of a report shows, as rows of plain text."""
+
+from __future__ import annotations
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from pytest_dsv4.core.clauses import LEVELS
+from pytest_dsv4.report.reports import Environment, Report
+from pytest_dsv4.report.results import Result
+
+Column = tuple[str, str]
+"""A target, and the label of a run."""
+
+
+@dataclass(frozen=True)
+class Grid:
+    """One contract's clauses by targets."""
+
+    contract: str
+    levels: dict[str, str]
+    """By clause, the required ones first."""
+    columns: list[Column]
+    cells: dict[tuple[str, Column], Result]
+
+
+def grids(results: Sequence[Result]) -> Iterator[Grid]:
+    """Without the controls, and the targets on which nothing ran."""
+    ran = {(r.contract, r.target) for r in results if r.outcome != "not-run" and not r.is_control}
+    by_contract = defaultdict(list)
+    for result in results:
+        if (result.contract, result.target) in ran and not result.is_control:
+            by_contract[result.contract].append(result)
+    for contract, group in by_contract.items():
+        ranked = sorted(group, key=lambda result: list(LEVELS).index(result.level))
+        targets = list(dict.fromkeys(result.target for result in group))
+        columns = dict.fromkeys((result.target, result.run) for result in group)
+        yield Grid(
+            contract,
+            {result.clause: result.level for result in ranked},
+            sorted(columns, key=lambda column: targets.index(column[0])),
+            {(result.clause, (result.target, result.run)): result for result in group},
+        )
+
+
+def cell(result: Result | None) -> str:
+    """In capitals if it fails the run."""
+    if result is None:
+        return ""
+    if result.stale and result.outcome != "violation":
+        return "STALE ENTRY"
+    if result.expected or result.outcome == "known":
+        return f"{'expected' if result.expected else 'known'} {result.kind}"
+    if result.outcome == "pass":
+        return f"pass {result.cases}"
+    return "-" if result.outcome == "not-run" else (result.kind or "error").upper()
+
+
+def control_rows(results: Sequence[Result]) -> list[tuple[str, str, str]]:
+    rows = []
+    for result in filter(lambda result: result.is_control, results):
+        if result.outcome == "violation":
+            verdict = "WRONG KIND:" if result.fails_run else "caught:"
+            text = f"{verdict} {result.kind}, at case {result.cases}"
+            text += f", blaming {result.blamed}" if result.blamed else ""
+        else:
+            text = {"pass": "SURVIVED", "error": "ERROR"}.get(result.outcome, "-")
+        rows.append((name_of(result), result.clause, text))
+    return rows
+
+
+def name_of(result: Result) -> str:
+    return f"{result.target} in {result.run}" if result.run else result.target
+
+
+def findings(results: Sequence[Result]) -> list[Result]:
+    """The results that need more than a cell: those that fail the run, then the excused."""
+    excused = [r for r in results if r.expected or r.outcome == "known"]
+    return [r for r in results if r.fails_run] + excused
+
+
+def not_run(results: Sequence[Result]) -> dict[str, dict[str, list[str]]]:
+    """By reason, then by a wording of the clauses: the targets."""
+    clauses: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for result in results:
+        if result.outcome == "not-run":
+            clauses[result.detail, name_of(result)].append(result.clause)
+    grouped: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
+    for (reason, target), ids in clauses.items():
+        grouped[reason][", ".join(ids) if len(ids) <= 6 else f"{len(ids)} clauses"].append(target)
+    return grouped
+
+
+def simulated(results: Sequence[Result]) -> dict[str, list[str]]:
+    targets: dict[str, dict[str, None]] = defaultdict(dict)
+    for result in results:
+        for what in result.simulated:
+            targets[what][name_of(result)] = None
+    return {what: list(names) for what, names in targets.items()}
+
+
+def _target_rows(results: Sequence[Result]) -> list[tuple[str, str, str, str]]:
+    """Each target that ran: its version, its code path, and its limits and claims."""
+    rows = {}
+    for result in results:
+        if result.checked and not result.is_control:
+            declared = ", ".join(f"{name}={value}" for name, value in result.declared.items())
+            row = (name_of(result), result.version or "", result.path or "", declared)
+            rows[result.contract, row[0]] = row
+    return list(rows.values())
+
+
+def appendices(
+    results: Sequence[Result],
+) -> Iterator[tuple[str, Sequence[str], Sequence[Sequence[str]]]]:
+    """The tables that close a report: the title, the head and the rows of each that has any."""
+    unrun = [
+        (reason, clauses, ", ".join(targets))
+        for reason, alike in not_run(results).items()
+        for clauses, targets in alike.items()
+    ]
+    stand_ins = [(what, ", ".join(targets)) for what, targets in simulated(results).items()]
+    tables: list[tuple[str, Sequence[str], Sequence[Sequence[str]]]] = [
+        ("Controls", ("Control", "Clause", "Result"), control_rows(results)),
+        ("Not run", ("Why", "Clauses", "Targets"), unrun),
+        ("Simulated", ("What", "Targets"), stand_ins),
+        ("Targets", ("Target", "Version", "Code", "Declares"), _target_rows(results)),
+    ]
+    return (table for table in tables if table[2])
+
+
+def tally(results: Sequence[Result]) -> str:
+    def word(result: Result) -> str:
+        if result.is_control and result.outcome == "violation" and not result.fails_run:
+            return "caught"
+        if result.stale or (result.is_control and result.outcome == "pass"):
+            return "stale" if result.stale else "survived"
+        return "expected" if result.expected else result.outcome
+
+    counts = Counter(map(word, results))
+    listed = ", ".join(f"{count} {name}" for name, count in counts.most_common())
+    return f"{listed or 'no results'}; {sum(result.cases for result in results):,} cases"
+
+
+def warnings(report: Report) -> Iterator[str]:
+    """What makes a run less than it seems."""
+    for label, environment in report.runs.items():
+        where = f"{label}: " if label else ""
+        if partial := environment.get("partial"):
+            yield f"{where}This report is partial: {partial}."
+        for problem in _listed(environment.get("problems")):
+            yield f"{where}The run failed: {problem}."
+
+
+def conditions(environment: Environment, results: Sequence[Result]) -> list[tuple[str, str]]:
+    """`results` are the run's own, which know the hardware of each worker."""
+    versions = environment.get("versions")
+    pairs = versions.items() if isinstance(versions, dict) else ()
+    engines = dict.fromkeys(filter(None, (result.version for result in results)))
+    hardware = dict.fromkeys(result.hardware for result in results) or [environment.get("hardware")]
+    pinned = "" if environment.get("pinned", True) else ", no pinned examples"
+    return [
+        ("Hardware", ", ".join(map(str, hardware))),
+        ("Versions", ", ".join((*engines, *(f"{name} {version}" for name, version in pairs)))),
+        ("Profile", f"{environment.get('profile')}, seed {environment.get('seed')}{pinned}"),
+        ("Command", str(environment.get("command"))),
+        ("Finished", str(environment.get("finished"))),
+        ("Results", tally(results)),
+    ]
+
+
+def changes(report: Report) -> list[tuple[str, ...]]:
+    """Each target and clause on which the runs disagree, then its verdict in each run."""
+    by_check: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
+    for result in report.results:
+        by_check[result.target, result.clause][result.run] = result
+    rows = []
+    for check, by_run in by_check.items():
+        results = [by_run.get(label) for label in report.runs]
+        if len({(r.outcome, r.kind) if r else ("not-run", None) for r in results}) > 1:
+            rows.append((*check, *(cell(result) or "absent" for result in results)))
+    return rows
+
+
+def _listed(value: Any) -> list[Any]:
+    return value if isinstance(value, list) else []

@@ -1,0 +1,75 @@
+"""`report.md`, for a pull request."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Iterator, Sequence
+
+from pytest_dsv4.report import layout
+from pytest_dsv4.report.message import failure_message, one_line, printable
+from pytest_dsv4.report.reports import Report
+
+
+def render(report: Report) -> str:
+    return "\n\n".join(_blocks(report)) + "\n"
+
+
+def _blocks(report: Report) -> Iterator[str]:
+    results = report.results
+    yield "# DeepSeek-V4 conformance"
+    yield from (f"> **Warning:** {_code(warning)}" for warning in layout.warnings(report))
+    for label, environment in report.runs.items():
+        rows = layout.conditions(environment, [r for r in results if r.run == label])
+        yield _table(("Run", _code(label)), ((name, _code(text)) for name, text in rows))
+    if len(report.runs) > 1:
+        yield "## Differences"
+        rows_that_differ = [map(_code, row) for row in layout.changes(report)]
+        head = ("Target", "Clause", *map(_code, report.runs))
+        yield _table(head, rows_that_differ) if rows_that_differ else "The runs agree."
+    for grid in layout.grids(results):
+        yield f"## {_code(grid.contract)}"
+        yield _grid(grid)
+    if findings := layout.findings(results):
+        yield "## Findings"
+        yield from (_fenced(failure_message(result)) for result in findings)
+    for title, names, listed in layout.appendices(results):
+        yield f"## {title}"
+        yield _table(names, (map(_code, row) for row in listed))
+
+
+def _grid(grid: layout.Grid) -> str:
+    def cell(clause: str, column: layout.Column) -> str:
+        result = grid.cells.get((clause, column))
+        return f"**{layout.cell(result)}**" if result and result.fails_run else layout.cell(result)
+
+    head = ("Clause", "Level", *(f"{_code(t)} {_code(run)}".strip() for t, run in grid.columns))
+    rows = (
+        (_code(clause), level, *(cell(clause, column) for column in grid.columns))
+        for clause, level in grid.levels.items()
+    )
+    return _table(head, rows)
+
+
+def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+    lines = (head, ["---"] * len(head), *rows)
+    return "\n".join(
+        "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
+    )
+
+
+def _code(text: str) -> str:
+    """In a code span nothing is markup, a link or a mention."""
+    # A backslash before a bar would undo the table's own escape.
+    text = one_line(text).replace("\\|", "\\ |").strip()
+    fence = _fence_for(text, 1)
+    space = " " if "`" in text else ""
+    return f"{fence}{space}{text}{space}{fence}" if text else ""
+
+
+def _fenced(text: str) -> str:
+    fence = _fence_for(text, 3)
+    return f"{fence}text\n{printable(text)}\n{fence}"
+
+
+def _fence_for(text: str, least: int) -> str:
+    return "`" * max(least, 1 + max(map(len, re.findall("`+", text)), default=0))

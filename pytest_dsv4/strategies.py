@@ -1,0 +1,63 @@
+"""Hypothesis strategies, and the cases that they draw, for your own tests and clauses.
+
+Importing this imports no torch. A case is frozen: vary one with `dataclasses.replace`.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from hypothesis.strategies import SearchStrategy
+
+from pytest_dsv4.contracts.attention.case import AttentionCase
+from pytest_dsv4.contracts.attention.case import Row as AttentionRow
+from pytest_dsv4.contracts.metadata.case import Batch as MetadataBatch
+from pytest_dsv4.contracts.metadata.case import MetadataCase
+from pytest_dsv4.contracts.router.case import RouterCase
+from pytest_dsv4.contracts.router.case import Row as RouterRow
+from pytest_dsv4.contracts.router.case import Step as RouterStep
+from pytest_dsv4.contracts.topk.case import Row as TopkRow
+from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.core.clauses import Scope, find_clause
+from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.errors import BadInput, NotRun
+from pytest_dsv4.core.targets import declared
+
+__all__ = [
+    "AttentionCase",
+    "AttentionRow",
+    "MetadataBatch",
+    "MetadataCase",
+    "RouterCase",
+    "RouterRow",
+    "RouterStep",
+    "TopkCase",
+    "TopkRow",
+    "cases",
+    "like",
+]
+
+
+def cases(clause: str, target: object, device: Device = "cpu") -> SearchStrategy[Any]:
+    """What `clause` generates for a declared target: within its limits, and sized for `device`."""
+    scope, found = Scope(declared(target), device, "soak"), find_clause(clause)
+    if found.contract != scope.target.contract:
+        raise BadInput(f"{clause} is no clause for {scope.target.name}, a {scope.target.contract}")
+    if reason := found.obstacle(scope):
+        raise BadInput(f"{clause} has no cases for {scope.target.name}: {reason}")
+    return found.cases(scope)
+
+
+def like(
+    clause: str, change: Callable[[Any], Any] = lambda case: case
+) -> Callable[[Scope], SearchStrategy[Any]]:
+    """The `cases` of a clause of your own: those of a built-in one, each put through `change`."""
+    found = find_clause(clause)
+
+    def strategy(scope: Scope) -> SearchStrategy[Any]:
+        if reason := found.obstacle(scope):
+            raise NotRun(reason)
+        return found.cases(scope).map(change)
+
+    return strategy

@@ -1,0 +1,140 @@
+"""The oracles, guarded buffers and graph replay, for your own tests. All run in your process.
+
+A check that fails raises `pytest_dsv4.Violation`. On a CPU, set TRITON_INTERPRET=1 before Triton
+is first imported.
+"""
+
+from __future__ import annotations
+
+import importlib
+import os
+import pkgutil
+from collections.abc import Callable, Iterable
+from typing import Any, overload
+
+import torch
+
+from pytest_dsv4.contracts.attention.case import AttentionCase
+from pytest_dsv4.contracts.attention.oracle import Attended, keys_among, keys_named
+from pytest_dsv4.contracts.attention.trial import AttentionTrial
+from pytest_dsv4.contracts.metadata.case import Batch, MetadataCase
+from pytest_dsv4.contracts.metadata.oracle import tokens_of
+from pytest_dsv4.contracts.metadata.trial import MetadataTrial
+from pytest_dsv4.contracts.router.case import RouterCase
+from pytest_dsv4.contracts.router.oracle import Routing
+from pytest_dsv4.contracts.router.trial import RouterTrial
+from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.contracts.topk.oracle import Selection
+from pytest_dsv4.contracts.topk.trial import TopkTrial
+from pytest_dsv4.core.contracts import Device, Keywords, find_contract
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.targets import Target, declared
+from pytest_dsv4.harness import graphs
+from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.harness.subject import Subject
+
+__all__ = [
+    "AttentionTrial",
+    "Guarded",
+    "MetadataTrial",
+    "RouterTrial",
+    "TopkTrial",
+    "capture",
+    "check_attention",
+    "check_router",
+    "check_topk",
+    "context_lengths",
+    "trial",
+]
+
+
+def check_topk(
+    scores: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    row_starts: torch.Tensor | None = None,
+) -> None:
+    """Each row of `out` holds the indices of its largest scores, in any order, then -1."""
+    starts = torch.zeros_like(lengths) if row_starts is None else row_starts
+    counts = lengths.clamp(min=0).minimum(scores.shape[1] - starts)
+    Selection(scores, starts.long(), counts.long(), out).expect_exact_or_in_range()
+
+
+def check_router(
+    logits: torch.Tensor,
+    bias: torch.Tensor,
+    top_k: int,
+    scale: float,
+    weights: torch.Tensor,
+    ids: torch.Tensor,
+    live_rows: int | None = None,
+    packed: torch.Tensor | None = None,
+) -> None:
+    """The ids and weights lie within the rounding interval of an honest fp32 router."""
+    live = len(logits) if live_rows is None else int(live_rows)
+    Routing(logits, bias, top_k, scale, live, weights, ids, packed).expect_right()
+
+
+def check_attention(
+    q: torch.Tensor,
+    kv: torch.Tensor,
+    indices: torch.Tensor,
+    scale: float,
+    out: torch.Tensor,
+    lengths: torch.Tensor | None = None,
+    sink: torch.Tensor | None = None,
+) -> None:
+    """The output lies within the bound around float64. No row may name a slot twice."""
+    if out.shape != q.shape:
+        raise Violation("wrong", f"the output has shape {tuple(out.shape)}, not {tuple(q.shape)}")
+    named, entries = keys_named(indices, lengths, len(kv)), keys_among(indices, lengths)
+    require(named.sum() == entries.sum(), "a row of indices names a slot twice")
+    Attended(q, kv.where(named.any(0)[:, None], 0), named, scale, sink, out).expect_within_bound()
+
+
+def context_lengths(
+    seq_lens: Iterable[int], query_lens: Iterable[int], num_tokens: int, compress_ratio: int = 1
+) -> list[int]:
+    """What each token of a decode batch should see. `seq_lens` include the drafts."""
+    lengths, queries = tuple(map(int, seq_lens)), tuple(map(int, query_lens))
+    batch = Batch(lengths, queries, num_tokens, max(queries, default=0))
+    return [token.context for token in tokens_of(batch, compress_ratio)]
+
+
+def capture(work: Callable[[], object], tensors: Iterable[torch.Tensor]) -> Callable[[], None]:
+    """Run `work` once, capture it, and return what replays it.
+
+    `tensors` are its inputs on the device. If they are on a CPU, the graph is emulated.
+    """
+    tensors = list(tensors)
+    require(tensors, "capture needs the tensors that the work reads, to know the device")
+    nobody = Target("work", "", frozenset(), frozenset(), Keywords(), "")
+    subject = _subject(nobody, work, "cuda" if tensors[0].is_cuda else "cpu")
+    with graphs.on_side_stream(subject.device):
+        work()
+    return graphs.capture(subject, work, tensors)
+
+
+@overload
+def trial(case: TopkCase, target: object, device: Device = "cpu") -> TopkTrial: ...
+@overload
+def trial(case: MetadataCase, target: object, device: Device = "cpu") -> MetadataTrial: ...
+@overload
+def trial(case: RouterCase, target: object, device: Device = "cpu") -> RouterTrial: ...
+@overload
+def trial(case: AttentionCase, target: object, device: Device = "cpu") -> AttentionTrial: ...
+def trial(case: object, target: object, device: Device = "cpu") -> Any:
+    """What a clause's body receives: a case's guarded tensors, and the ways to run a target."""
+    described = declared(target)
+    contract = find_contract(described.contract)
+    require(isinstance(case, contract.case), f"that is no case for a {contract.name} target")
+    refusal = contract.refusal(case, described)
+    require(not refusal, f"{described.name} {refusal}")
+    return pkgutil.resolve_name(contract.trial)(case, _subject(described, target, device))
+
+
+def _subject(described: Target, code: object, device: Device) -> Subject:
+    if device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
+        importlib.import_module("pytest_dsv4.harness.interpreter").repair()
+    return Subject(described, code, device)

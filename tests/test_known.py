@@ -1,0 +1,144 @@
+"""Known failures: the file, and what a run makes of it."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.report.known import MAX_KNOWN_BYTES, read_known
+
+STORED = Path(__file__).parent / "stored"
+TEXT = (STORED / "known-format-1.toml").read_text(encoding="utf-8")
+TARGET = """
+    @dsv4.target("topk", k=512)
+    def mine(scores, lengths, out):
+        open("calls.txt", "a").write("x")
+        fault = os.environ.get("FAULT", "")
+        if lengths.min() < 0 and fault:
+            while fault == "hang": pass
+            if fault == "raise" or (fault == "both" and len(lengths) > 1): raise ValueError("no")
+            return out.fill_(0)
+        my_library.top_k(scores, lengths, out)
+"""
+CHECK = ("topk.negative-length", "mine")
+
+
+@pytest.fixture
+def run(repo, monkeypatch):
+    repo.targets(TARGET)
+
+    def with_fault(fault, *arguments):
+        monkeypatch.setenv("FAULT", fault)
+        return repo.check("negative-length or zero-length", "--dsv4-timeout=1", *arguments)
+
+    return with_fault
+
+
+def test_one_command_writes_the_file_and_only_that_failure_is_excused(repo, run):
+    known = repo.path / "known.toml"
+    run("wrong", "--dsv4-write-known=known.toml").assert_outcomes(passed=1, failed=1)
+    text = known.read_text().replace('reason = "', '# See the tracker.\nreason = "ours: ')
+    known.write_text(text)
+
+    green = run("wrong", "--dsv4-known=known.toml", "--junitxml=junit.xml")
+    green.assert_outcomes(passed=1, xfailed=1)
+    green.stdout.fnmatch_lines(["topk.negative-length *known wrong", "known: * on mine: ours: *"])
+    assert (green.ret, repo.results()[CHECK]["outcome"]) == (0, "known")
+    assert 'type="pytest.xfail"' in (repo.path / "junit.xml").read_text()
+
+    # On the pinned case, and then only on others.
+    for fault in ("raise", "both"):
+        other = run(fault, "--dsv4-known=known.toml", "--dsv4-profile=ci")
+        other.stdout.fnmatch_lines(["*not the known failure, which is of another kind: ours*"])
+        assert (other.ret, repo.results()[CHECK]["kind"]) == (1, "exception")
+
+    run("raise", "--dsv4-write-known=known.toml")
+    assert "# See the tracker." in known.read_text()
+    (entry,) = read_known(known).values()
+    assert (entry.kind, entry.reason[:5]) == ("exception", "ours:")
+
+    fixed = run("", "--dsv4-write-known=known.toml")
+    fixed.stdout.fnmatch_lines(["the known failure of topk.negative-length on mine now passes*"])
+    assert (fixed.ret, read_known(known)) == (1, {})
+
+
+def test_a_known_hang_is_launched_only_if_asked(repo, run):
+    run("hang", "--dsv4-write-known=known.toml", "--dsv4-shrink-time=0")
+    (repo.path / "calls.txt").unlink()
+    arguments = ("--dsv4-known=known.toml", "-k", "negative-length")
+
+    quiet = run("hang", *arguments)
+    quiet.stdout.fnmatch_lines(["known, not launched: topk.negative-length on mine: *"])
+    assert (quiet.ret, (repo.path / "calls.txt").exists()) == (0, False)
+    run("hang", *arguments, "--dsv4-known-hangs").assert_outcomes(xfailed=1)
+    assert (repo.path / "calls.txt").read_text() == "x"
+
+
+def entry(target, clause, more=""):
+    case = "{k = 512, width = 9, stride = 9, max_seq_len = 9, steps = [[{length = -1}]]}"
+    return f'[failures."{target}"."{clause}"]\nreason = "why"\ncase = {case}\n{more}\n'
+
+
+def test_an_entry_that_names_nothing_fails_the_run_and_one_not_chosen_does_not(repo, run):
+    unchosen = entry("reference/per-row", "topk.exact-set")
+    found_on_a_gpu = entry("mine", "topk.negative-length", 'device = "cuda"')
+    repo.write("known.toml", "format = 1\n" + unchosen + found_on_a_gpu)
+    assert run("", "--dsv4-known=known.toml").ret == 0
+
+    repo.write("known.toml", "format = 1\n" + entry("mien", CHECK[0]) + entry("mine", "topk.gone"))
+    result = run("", "--dsv4-known=known.toml", "--junitxml=junit.xml")
+    result.stdout.fnmatch_lines(
+        [
+            "FAILED: * on mien names nothing: unknown target 'mien' (did you mean 'mine'?)*",
+            "FAILED: * on mine names nothing: unknown clause 'topk.gone'*",
+        ]
+    )
+    assert result.ret == 1
+    assert 'failures="1"' in (repo.path / "junit.xml").read_text()
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        TEXT.encode(),
+        TEXT.replace("\n", "\r\n").encode("utf-8-sig"),
+        TEXT.replace("\n", "\r\n").encode("utf-16"),
+        TEXT.replace("\n", "\r").encode("cp1252"),
+        TEXT.replace('"topk.close-scores"', "topk.close-scores").rstrip().encode(),
+    ],
+    ids=["plain", "Windows", "UTF-16", "code page", "no quotes"],
+)
+def test_a_stored_file_opens_whole_however_it_was_saved(tmp_path, saved):
+    (tmp_path / "known.toml").write_bytes(saved)
+    (tmp_path / "case-format-1.json").write_bytes((STORED / "case-format-1.json").read_bytes())
+    close, ring = read_known(tmp_path / "known.toml").values()
+    assert (close.reason, close.kind, close.device) == ("a naïve buffer", "wrong", "cuda")
+    assert close.case.describe().endswith("513 scores one ulp apart from 1.0 up, 0 above them")
+    assert (ring.kind, ring.device, ring.case.k) == ("wrong", None, 1024)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        (lambda: "", "empty or cut short"),
+        (lambda: TEXT[: TEXT.index("steps")], "not TOML, or is cut short"),
+        (lambda: TEXT[: TEXT.index("case =")], "on vllm/cooperative: key 'case' is missing"),
+        (lambda: "#" * (MAX_KNOWN_BYTES + 1), "larger than the limit of 1048576 bytes"),
+        (lambda: TEXT.replace("format = 1", "format = 2"), "has format 2, and this release"),
+        (lambda: TEXT.replace("kind =", "knid ="), "did you mean 'kind'"),
+        (lambda: TEXT.replace('"wrong"', '"bad"'), "valid: wrong, unstable"),
+        (lambda: TEXT.replace('"wrong"', "\u201cwrong\u201d"), "curly quotes"),
+        (lambda: TEXT.replace("k = 512", "k = 0"), "k must be 1 to"),
+        (lambda: TEXT.replace("[failures.", "[failure."), "did you mean 'failures'"),
+        (lambda: "format = 1\n[[failures]]", "each entry is a table such as"),
+        (lambda: "format = 1\nx = " + "[" * 500000, "not TOML"),
+        (lambda: "format = 1\n" + "a." * 400000 + "a = 1", "too many parts"),
+        (lambda: TEXT.replace('"case-format-1.json"', json.dumps(__file__)), "is not JSON"),
+        (lambda: TEXT.replace('"case-format-1.json"', '"/dev/zero"'), "not a regular file"),
+    ],
+)
+def test_a_bad_file_is_refused_at_once_with_the_cause(tmp_path, text, message):
+    (tmp_path / "known.toml").write_text(text(), encoding="utf-8")
+    with pytest.raises(BadInput, match=rf"^known-failures file .*known\.toml: .*{message}"):
+        read_known(tmp_path / "known.toml")
