@@ -1,10 +1,14 @@
 """The suite's metadata and gate verdicts on released engines, on a CPU."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
 
 pytestmark = pytest.mark.release
+
+PAIR = ("vllm-0.27.1", "vllm-0.28.0")
 
 
 def violated(results):
@@ -20,7 +24,7 @@ def gate_outcomes(results):
 
 
 def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release):
-    clauses = "padding-requests or context-lengths or gate"
+    clauses = "metadata.padding-requests or context-lengths or gate"
     results = release("vllm-0.27.1").verdicts("cpu", "--dsv4-target=vllm", "-k", clauses)
 
     assert violated(results) == {("native", "padding-requests")}
@@ -29,6 +33,11 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
     assert (
         results["vllm/gate", "gate.disabled"]["detail"] == "this vLLM has no adaptive verification"
     )
+
+    script = results["vllm/native", "metadata.padding-requests"]["script_file"]
+    alone = [sys.executable, Path(__file__).parents[1] / "without_the_package.py", script]
+    runs = (subprocess.run(alone, env=release(n).environment, check=False) for n in PAIR)
+    assert [run.returncode for run in runs] == [1, 0]
 
 
 @pytest.mark.parametrize(

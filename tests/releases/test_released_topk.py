@@ -79,7 +79,7 @@ def test_torch_fallback(release, name, target):
     """Each masks with -inf, and so mistakes a score of -inf for padding."""
     engine = release(name)
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
-    results = engine.verdicts("cpu", f"--dsv4-target={target}")
+    results = engine.verdicts("cpu", f"--dsv4-target={target}", "--dsv4-profile=smoke")
     assert results[target, "topk.infinite-scores"]["outcome"] == "violation"
     assert engine.unconfirmed(results) == []
     assert results[target, "topk.exact-set"]["outcome"] == "pass"
