@@ -77,11 +77,12 @@ def every_key(attention: AttentionTrial) -> None:
 @clause(
     "attention.large-scores",
     "required",
-    cases=Batches(BENIGN, sharpness=(0, 4, 6), shifts=(1, -1, 0)),
+    cases=Batches(one_of(short, holed, full), sharpness=(0, 4, 6), shifts=(-1, 1, 0)),
+    pinned=examples(*(one_token(Row(100, 128), shift=shift) for shift in (-1, 1))),
     weight=0.5,
 )
 def large_scores(attention: AttentionTrial) -> None:
-    """Scores far above or below 0, or far apart, neither overflow nor vanish."""
+    """Scores far above or below 0, or far apart, neither overflow, nor vanish beside a mask."""
     every_step_is_within_bound(attention)
 
 

@@ -56,6 +56,8 @@ def check_topk(
     row_starts: torch.Tensor | None = None,
 ) -> None:
     """Each row of `out` holds the indices of its largest scores, in any order, then -1."""
+    if out.dim() != 2 or len(out) != len(scores):
+        raise Violation("wrong", f"out has shape {tuple(out.shape)}, for {len(scores)} rows")
     starts = torch.zeros_like(lengths) if row_starts is None else row_starts
     counts = lengths.clamp(min=0).minimum(scores.shape[1] - starts)
     Selection(scores, starts.long(), counts.long(), out).expect_exact_or_in_range()

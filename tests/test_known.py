@@ -7,6 +7,8 @@ import pytest
 
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.report.known import MAX_KNOWN_BYTES, read_known
+from pytest_dsv4.report.known_writing import update_known
+from pytest_dsv4.report.results import Result
 
 STORED = Path(__file__).parent / "stored"
 TEXT = (STORED / "known-format-1.toml").read_text(encoding="utf-8")
@@ -96,6 +98,41 @@ def test_an_entry_that_names_nothing_fails_the_run_and_one_not_chosen_does_not(r
     )
     assert result.ret == 1
     assert 'failures="1"' in (repo.path / "junit.xml").read_text()
+
+
+CASE = {"rows": 1, "experts": 8, "top_k": 6, "steps": [{"palette": [{}]}]}
+PAIRS = "rows = 1, experts = 8, top_k = 6, steps = [{palette = [{}]}]"
+BODY = f'reason = "# mine" # why\ncase = {{{PAIRS}}}\n'
+INLINE = f'{{reason = "# mine", case = {{{PAIRS}}}}}'
+B = f'\n# about b\n[failures.b."router.ties"]\n{BODY}'
+LAYOUTS = {
+    "tables": f'[failures.a."router.ties"]\n{BODY}{B}',
+    "out of order": f"[failures.a.router.ties]\n{BODY}{B}[failures.a.router.bias]\n{BODY}",
+    "case as a table": f'[failures.a."router.ties"]\nreason = "# mine"\n'
+    f'[failures.a."router.ties".case]\n{PAIRS.replace(", ", chr(10))}\n{B}',
+    "inline": f"# about b\nfailures = {{a.router.ties = {INLINE}, b.router.ties = {INLINE}}}",
+}
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize(("clause", "stale"), [("ties", True), ("ties", False), ("weights", False)])
+def test_writing_changes_one_entry_and_loses_nothing_else(tmp_path, layout, clause, stale):
+    path, key = tmp_path / "known.toml", ("a", f"router.{clause}")
+    path.write_text("format = 1\n" + LAYOUTS[layout])
+    before = read_known(path)
+    result = Result(*key, "required", "", "pass", "cpu", "", stale=stale)
+    if not stale:
+        result.outcome, result.kind, result.case = "violation", "crash", {**CASE, "rows": 2}
+    update_known(path, [result])
+
+    after = read_known(path)
+    changed = after.pop(key, None)
+    assert after == {other: entry for other, entry in before.items() if other != key}
+    if not stale:
+        reason = "# mine" if key in before else "crash"
+        assert (changed.reason, changed.kind, changed.case.rows) == (reason, "crash", 2)
+    assert (changed is None) == stale
+    assert ("# about b\n" if layout == "inline" else B) in path.read_text()
 
 
 @pytest.mark.parametrize(

@@ -47,6 +47,15 @@ def test_only_the_expected_violation_passes_the_run(repo, fault, expectation, st
     assert ("was not seen" in result.stdout.str()) == bool(status)
 
 
+def test_neither_a_control_nor_a_known_failure_is_the_expected_violation(repo):
+    control = '\n    faulty = dsv4.control("topk.close-scores")(lambda out: None)'
+    repo.targets(REVERTED.format("scores = scores.bfloat16()") + control)
+    repo.check("close-scores", "--dsv4-write-known=known.toml", "--dsv4-shrink-time=0")
+    result = repo.check("topk", "--dsv4-known=known.toml", "--dsv4-expect-violation=topk.close*")
+    result.assert_outcomes(passed=1, xfailed=1)
+    assert result.ret == 1
+
+
 def test_a_clause_of_ones_own_runs_shrinks_and_replays_under_xdist(repo):
     repo.write("clauses.py", OWN)
     repo.targets(REVERTED.format("pass"))

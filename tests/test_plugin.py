@@ -83,11 +83,13 @@ def test_a_violation_is_shrunk_explained_and_repeated_by_its_own_command(repo):
     assert outside.ret == 1
 
 
-def test_with_no_report_the_case_goes_to_pytests_cache(repo):
+def test_with_no_report_the_case_goes_to_pytests_cache_and_lf_finds_the_test(repo):
     repo.targets(IN_BFLOAT16)
     result = repo.pytest("--dsv4-target=targets.py", "--dsv4-device=cpu", "-k", "close-scores")
     result.stdout.fnmatch_lines(["  again: * --dsv4-replay=.pytest_cache/*"])
     assert len(list(repo.path.glob(".pytest_cache/**/topk.close-scores-*.json"))) == 1
+    again = repo.pytest("--dsv4-target=targets.py", "--dsv4-device=cpu", "--lf", "--co", "-q")
+    again.stdout.fnmatch_lines(["1/* tests collected*"])
 
 
 def test_loading_the_plugin_imports_no_torch_and_changes_nothing(repo):
@@ -245,6 +247,7 @@ def test_an_adapter_whose_target_has_moved_says_so(repo):
         ("os._exit(3)", "the worker exited with status 3 while importing"),
         ("", "declares no target"),
         (FIVE_LINES + IN_BFLOAT16.replace("k=512", "name='my_topk'"), "two topk targets are named"),
+        ("a, b = (dsv4.target('topk')(lambda out: None) for _ in 'ab')", "give one a name="),
     ],
 )
 def test_a_bad_target_file_gets_one_message(repo, source, expected):

@@ -9,6 +9,7 @@ import pytest
 
 FAULTY = """
     import triton, triton.language as tl
+    from hypothesis import strategies
     from pytest_dsv4.reference.attention import kernels as attention
     from pytest_dsv4.strategies import like
 
@@ -121,3 +122,14 @@ def test_a_script_that_cannot_reach_its_target_does_not_claim_a_violation(repo):
     repo.run("--dsv4-target=targets.py", "dsv4/test_gate.py::gate.device-lengths")
     (repo.path / "targets.py").unlink()
     assert run_alone(repo.report()["results"][0]["script_file"], repo.path).returncode == 2
+
+
+def test_a_script_finds_a_src_layout_and_its_helpers(repo):
+    repo.write("pytest.ini", "[pytest]\npythonpath = src")
+    for package in ("src/ours", "src/ours/glue"):
+        repo.write(f"{package}/__init__.py", "")
+    repo.write("src/ours/marks.py", "import pytest_dsv4\ngate = pytest_dsv4.target('gate')")
+    repo.write("src/ours/glue/gates.py", "from ..marks import gate\nlenient = gate(lambda: True)")
+    repo.run("--dsv4-target=ours.glue.gates", "dsv4/test_gate.py::gate.disabled")
+    repeated = run_alone(repo.report()["results"][0]["script_file"], repo.path)
+    assert (repeated.returncode, repeated.stdout[:13]) == (1, "FAILED, wrong"), repeated.stderr

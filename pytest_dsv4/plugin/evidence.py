@@ -5,6 +5,7 @@ from __future__ import annotations
 import dataclasses
 import os
 import shlex
+import sys
 import tempfile
 from functools import cached_property
 from pathlib import Path
@@ -43,7 +44,13 @@ def gather(
     if not with_script:
         return {"sources": sources}
     case = case_for(result.clause, result.case)
-    return {"sources": sources, "script": script.render(result, target, clause, case)}
+    # As the ini key `pythonpath` adds them. An environment inside the repository is not its code.
+    own_folders = (short(Path(entry), config) for entry in sys.path if "-packages" not in entry)
+    folders = [folder for folder in own_folders if folder != "." and not Path(folder).is_absolute()]
+    try:
+        return {"sources": sources, "script": script.render(result, target, clause, case, folders)}
+    except (OSError, SyntaxError):  # the target's files changed during the run; the verdict stands
+        return {"sources": sources}
 
 
 class Evidence:

@@ -10,7 +10,7 @@ import pytest
 
 from pytest_dsv4.core.clauses import clauses_of
 from pytest_dsv4.plugin import junit
-from pytest_dsv4.plugin.ids import module_id
+from pytest_dsv4.plugin.ids import module_id, test_id
 from pytest_dsv4.plugin.plan import Check
 from pytest_dsv4.plugin.runner import Runner
 from pytest_dsv4.report.message import failure_message, one_line
@@ -40,7 +40,11 @@ class ContractNode(pytest.Collector):
     def collect(self) -> Iterator[pytest.Item]:
         for check in self._checks:
             name = f"{check.clause}[{check.target.name}]"
-            yield CheckItem.from_parent(self, name=name, check=check, runner=self._runner)
+            # Spelt out, or pytest 9's --lf would not know the id when it reads it back.
+            nodeid = test_id(check.clause, check.target.name)
+            yield CheckItem.from_parent(
+                self, name=name, nodeid=nodeid, check=check, runner=self._runner
+            )
 
 
 class CheckItem(pytest.Item):

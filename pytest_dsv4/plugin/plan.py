@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import pytest
 
@@ -97,7 +97,10 @@ def _distinct(targets: Sequence[Target]) -> list[Target]:
     by_name: dict[tuple[str, str], Target] = {}
     for target in targets:
         first = by_name.setdefault((target.contract, target.name), target)
-        if first.code != target.code:
+        # A factory's targets share their code's name, so only their places tell them apart.
+        by_place = first.source == target.source or "<locals>" in first.code
+        elsewhere = (first.source, first.attribute) != (target.source, target.attribute)
+        if first.code != target.code or (by_place and elsewhere):
             raise BadInput(
                 f"two {target.contract} targets are named {target.name!r}: {first.attribute} in "
                 f"{first.source} and {target.attribute} in {target.source}; give one a name="
@@ -132,7 +135,7 @@ def _expected(checks: list[Check], settings: Settings) -> list[Check]:
     """Only the clauses that are expected to fail: a reverted fix may well break others too."""
     if not settings.expected:
         return checks
-    checks = [replace(check, as_control=False) for check in checks]
+    checks = [check for check in checks if not check.as_control]  # those always fail
     for expectation in settings.expected:
         if not any(expectation.covers(check.clause) for check in checks):
             with naming("--dsv4-expect-violation"):

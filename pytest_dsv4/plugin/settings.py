@@ -58,9 +58,14 @@ def read_settings(config: pytest.Config) -> Settings:
         not write_known or not (replay or expected),
         "--dsv4-write-known needs a whole run, not --dsv4-replay or --dsv4-expect-violation",
     )
+    controls = config.getoption("dsv4_controls")
+    require(
+        not (controls and expected),
+        "--dsv4-expect-violation is for your own code, so not with --dsv4-controls",
+    )
     # A file that is to be written may not exist yet. Where it does, its entries hold meanwhile.
     known = write_known or _Value(config, "known").path(blank_is_none=True)
-    if replay or expected or (write_known and not write_known.exists()):
+    if replay or (write_known and not write_known.exists()):
         known = None
     if report:
         prepare_folder(report)
@@ -80,7 +85,7 @@ def read_settings(config: pytest.Config) -> Settings:
         known_hangs=config.getoption("dsv4_known_hangs"),
         write_known=write_known,
         expected=expected,
-        controls=config.getoption("dsv4_controls"),
+        controls=controls,
         pinned=not config.getoption("dsv4_no_pinned"),
         in_process=config.getoption("dsv4_in_process"),
     )

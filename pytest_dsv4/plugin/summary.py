@@ -19,7 +19,7 @@ from pytest_dsv4.plugin.outline import Outline
 from pytest_dsv4.plugin.settings import Settings
 from pytest_dsv4.plugin.tally import Tally
 from pytest_dsv4.report.folder import write_report
-from pytest_dsv4.report.known import update_known
+from pytest_dsv4.report.known_writing import update_known
 from pytest_dsv4.report.message import one_line, repeating
 from pytest_dsv4.report.reports import Report
 from pytest_dsv4.report.results import Result

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
-import json
 import re
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,6 @@ from pytest_dsv4.core.errors import BadInput, Kind, unknown
 from pytest_dsv4.core.plain import build, loosen, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
-from pytest_dsv4.report.message import printable
-from pytest_dsv4.report.results import Result
 
 if sys.version_info >= (3, 11):
     import tomllib
@@ -26,11 +23,6 @@ else:
 KNOWN_FORMAT = 1
 MAX_KNOWN_BYTES = 2**20
 
-_NEW_FILE = """\
-# Known failures, for `pytest -p pytest_dsv4 --dsv4-known=FILE`.
-# An entry whose case passes, or that names nothing, fails the run.
-format = 1
-"""
 # The parser's time and memory grow with the square of a key's parts.
 _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]{0,200}"|'[^'\n]{0,200}')[ \t]*){200}""")
 
@@ -51,27 +43,38 @@ class Known:
     case: Case
 
 
-KnownFailures = dict[tuple[str, str], Known]
-"""By target and clause."""
+Key = tuple[str, str]
+"""A target and a clause."""
+KnownFailures = dict[Key, Known]
 
 
 def read_known(path: Path) -> KnownFailures:
     with storage.naming(f"known-failures file {path}"):
-        document = _parse(_text_of(path))
-        require("format" in document, "it is empty or cut short, or lacks the line `format = 1`")
-        storage.check_format(document["format"], KNOWN_FORMAT)
-        for key in document.keys() - {"format", "failures"}:
-            raise BadInput(unknown("key", key, ("format", "failures")))
-        known: KnownFailures = {}
-        for target, clause, table, key in _entries(document):
-            with storage.naming(f"{clause} on {target}"):
-                require((target, clause) not in known, "it is listed twice")
-                known[target, clause] = _entry(clause, table[key], path.parent)
-        return known
+        return parse_known(text_of(path), path.parent)
 
 
-def _text_of(path: Path) -> str:
+def text_of(path: Path) -> str:
     return re.sub(r"\r\n?", "\n", storage.read_text(path, MAX_KNOWN_BYTES))
+
+
+def parse_known(text: str, folder: Path) -> KnownFailures:
+    """`folder` is what the paths of case files are relative to."""
+    document = _parse(text)
+    require("format" in document, "it is empty or cut short, or lacks the line `format = 1`")
+    storage.check_format(document["format"], KNOWN_FORMAT)
+    for name in document.keys() - {"format", "failures"}:
+        raise BadInput(unknown("key", name, ("format", "failures")))
+    known: KnownFailures = {}
+    for (target, clause), entry in _entries(document):
+        with storage.naming(f"{clause} on {target}"):
+            require((target, clause) not in known, "it is listed twice")
+            known[target, clause] = _entry(clause, entry, folder)
+    return known
+
+
+def keys_in(text: str) -> list[Key]:
+    """The entries that some part of a file touches."""
+    return [key for key, _ in _entries(_parse(text))]
 
 
 def _parse(text: str) -> dict[str, Any]:
@@ -83,8 +86,7 @@ def _parse(text: str) -> dict[str, Any]:
         raise BadInput(f"it is not TOML, or is cut short: {problem}{curly}") from None
 
 
-def _entries(document: Any) -> Iterator[tuple[str, str, Any, str]]:
-    """Each target and clause, and the table and key under which its entry stands."""
+def _entries(document: Any) -> Iterator[tuple[Key, dict[str, object]]]:
     shape = 'each entry is a table such as [failures."my_topk"."topk.exact-set"]'
     failures = document.get("failures", {})
     require(isinstance(failures, dict), shape)
@@ -93,11 +95,11 @@ def _entries(document: Any) -> Iterator[tuple[str, str, Any, str]]:
         for key, entry in clauses.items():
             require(isinstance(entry, dict), shape)
             if "." in key:
-                yield target, key, clauses, key
+                yield (target, key), entry
                 continue
             for name in entry:  # without quotes, the dot in a clause's id nests two tables
                 require(isinstance(entry[name], dict), shape)
-                yield target, f"{key}.{name}", entry, name
+                yield (target, f"{key}.{name}"), entry[name]
 
 
 def _entry(clause: str, entry: dict[str, object], folder: Path) -> Known:
@@ -109,45 +111,3 @@ def _entry(clause: str, entry: dict[str, object], folder: Path) -> Known:
         require("\0" not in given, "case is not a path")
         given = loosen(read_case(folder / given.replace("\\", "/")).case)
     return Known(fields.reason, fields.kind, fields.device, case_for(clause, given))
-
-
-def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
-    """Add or renew an entry for each violation, and drop those that pass. Returns both counts.
-
-    Comments, reasons, and the entries that this run did not check, are kept.
-    """
-    import tomlkit  # only this command needs it
-
-    document = tomlkit.parse(_text_of(path) if path.exists() else _NEW_FILE)
-    places = {(target, clause): (table, key) for target, clause, table, key in _entries(document)}
-    written = dropped = 0
-    for result in results:
-        place = places.get((result.target, result.clause))
-        if result.outcome == "violation" and not result.is_control:
-            if place is None:
-                failures = document.setdefault("failures", tomlkit.table(is_super_table=True))
-                table = failures.setdefault(result.target, tomlkit.table(is_super_table=True))
-                table[result.clause] = {"reason": printable(result.detail.partition("\n")[0])[:300]}
-                place = table, result.clause
-            case = _inline(loosen(case_for(result.clause, result.case), defaults=False))
-            entry = place[0][place[1]]
-            entry.update(kind=result.kind, device=result.device, case=tomlkit.value(case))
-            written += 1
-        elif place and result.stale:
-            del place[0][place[1]]
-            dropped += 1
-    text = tomlkit.dumps(document)
-    with storage.naming(f"{path} was left as it was, since the new text would not load"):
-        require(len(text.encode()) <= MAX_KNOWN_BYTES, f"it passes {MAX_KNOWN_BYTES} bytes")
-        _parse(text)
-    storage.write_text(path, text)
-    return written, dropped
-
-
-def _inline(value: object) -> str:
-    """On one line, so that an entry stays four lines long. A case's strings are plain words."""
-    if isinstance(value, dict):
-        return "{" + ", ".join(f"{key} = {_inline(item)}" for key, item in value.items()) + "}"
-    if isinstance(value, list):
-        return "[" + ", ".join(map(_inline, value)) + "]"
-    return json.dumps(value, ensure_ascii=False)

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 import ast
 import dataclasses
-import importlib.machinery
 import re
 from collections import defaultdict
-from pathlib import Path
+from collections.abc import Sequence
 
 from pytest_dsv4.core.clauses import Clause
 from pytest_dsv4.core.contracts import Case, find_contract
@@ -15,13 +14,14 @@ from pytest_dsv4.core.targets import Target
 from pytest_dsv4.report.bundling import PACKAGE, Bundle, path_of
 from pytest_dsv4.report.message import failure_message
 from pytest_dsv4.report.results import Result
+from pytest_dsv4.report.user_files import files_behind
 
 _MARK = "# ---- file: "
 _OUR_OWN = tuple(f"{PACKAGE}.{name}." for name in ("controls", "reference"))
 
 _HEAD = """\
 # Repeats a violation that pytest-dsv4 found. Run it as a file, where that run was started.
-# Exit status: 1 if the violation repeats, 0 if it does not, 2 if the check could not be made.
+# Exit status: 1 if the violation repeats, 0 if it does not, 2 if it fails in another way.
 #
 {message}
 import os, pathlib, re, sys, tempfile, traceback
@@ -50,7 +50,7 @@ def main():
         if violation.__cause__:
             traceback.print_exception(violation.__cause__)
         print(f"FAILED, {{violation.kind}}: {{violation}}")
-        return 1
+        return 1 if {same_kind} else 2
     except Exception as problem:
         traceback.print_exc()
         return {other_status}
@@ -58,7 +58,7 @@ def main():
     return 0
 
 
-sys.path.append(os.getcwd())
+sys.path += map(os.path.abspath, {folders!r})
 """
 _WITH_THE_PACKAGE = "sys.exit(main())  # the target is a part of pytest-dsv4, so that is needed\n"
 _UNPACKING = f"""\
@@ -74,8 +74,13 @@ with tempfile.TemporaryDirectory() as folder:
 """
 
 
-def render(result: Result, target: Target, clause: Clause, case: Case) -> str:
-    """`target.source` and `clause.source` are as the script should name them."""
+def render(
+    result: Result, target: Target, clause: Clause, case: Case, folders: Sequence[str]
+) -> str:
+    """The sources, and the `folders` to import from, are as the script should name them."""
+    in_the_package = target.source.startswith(_OUR_OWN)
+    sources = () if in_the_package else filter(None, (target.source, clause.source))
+    own_texts = [file.read_bytes() for source in sources for file in files_behind(source)]
     contract, names = find_contract(target.contract), _Names()
     names.add(f"{PACKAGE}.harness.loading", "member")
     names.add(f"{PACKAGE}.harness.subject", "Subject")
@@ -83,7 +88,7 @@ def render(result: Result, target: Target, clause: Clause, case: Case) -> str:
     if contract.surroundings:
         surroundings = f"{names.of(contract.surroundings)}(case, target)"
     rule = f"member({clause.source!r}, {clause.attribute!r})" if clause.source else ""
-    if rule and target.source.startswith(_OUR_OWN):  # where declaring is not left out
+    if rule and in_the_package:  # where declaring is not left out
         rule += ".body"
     fields = {
         "case": names.literal(case),
@@ -92,19 +97,21 @@ def render(result: Result, target: Target, clause: Clause, case: Case) -> str:
         "trial": names.add(*contract.trial.split(":")),
         "surroundings": surroundings,
         "other_status": "1 if isinstance(problem, AssertionError) else 2" if rule else "2",
+        "same_kind": f"violation.kind == {result.kind!r}",
+        "folders": [".", *folders],
         "tries": 1 if result.repeats and result.kind != "unstable" else 6,
     }
     comments = "\n".join(f"#   {line}" for line in failure_message(result).split("\n"))
-    imports = [*names.imports(), *_preparation(result)]
+    imports = [*names.imports(), *_preparation(result, own_texts)]
     head = _HEAD.format(
         message=comments,
         environment=_environment(result),
         imports="\n".join(f"    {line}" for line in imports),
         **fields,
     )
-    if target.source.startswith(_OUR_OWN):
+    if in_the_package:
         return head + _WITH_THE_PACKAGE
-    files = dict(_bundle(head, target, clause).files())
+    files = dict(_bundle(head, target, own_texts).files())
     for path in contract.files(case) if contract.files else ():
         text = path.read_text(encoding="utf-8") if path.suffix == ".py" else ""
         name = path.as_posix().rpartition(f"/{PACKAGE}/")[2]
@@ -119,8 +126,11 @@ def _environment(result: Result) -> str:
     return "\n".join(lines) + "\n"
 
 
-def _preparation(result: Result) -> list[str]:
+def _preparation(result: Result, own_texts: Sequence[bytes]) -> list[str]:
     lines = []
+    if any(b"hypothesis" in text for text in own_texts):  # for strategies that go undrawn
+        lines += ["from unittest.mock import MagicMock"]
+        lines += ['sys.modules["hypothesis"] = sys.modules["hypothesis.strategies"] = MagicMock()']
     if result.device == "cpu" and _may_use_triton(result):
         lines += ["import importlib.util", 'if importlib.util.find_spec("triton"):']
         lines += [f"    from {PACKAGE}.harness.interpreter import repair", "    repair()"]
@@ -135,46 +145,16 @@ def _may_use_triton(result: Result) -> bool:
     return result.kind in ("hang", "crash") or any("Triton" in what for what in result.simulated)
 
 
-def _bundle(head: str, target: Target, clause: Clause) -> Bundle:
+def _bundle(head: str, target: Target, own_texts: Sequence[bytes]) -> Bundle:
     bundle = Bundle()
-    bundle.need(PACKAGE, "target")  # which also makes the folder a package
+    for name in ("AdapterError", "Backend", "DecodeMetadata", "Launch", "Violation"):
+        bundle.need(PACKAGE, name)  # which any helper of the target's may use
     bundle.need_for(ast.parse(head))
     if path_of(target.source):
         bundle.need(target.source, target.attribute.partition("[")[0])
-    for source in (target.source, clause.source):
-        if source and not path_of(source):
-            for file in _files_behind(source):
-                bundle.need_for(ast.parse(file.read_bytes()))
+    for text in own_texts:
+        bundle.need_for(ast.parse(text))
     return bundle
-
-
-def _files_behind(source: str) -> list[Path]:
-    """A user's file or module, and the neighbours that it imports, which may declare for it."""
-    first = Path(source) if source.endswith(".py") else _module_file(source, None)
-    files = [first] if first else []
-    for file in files:  # it grows
-        for node in ast.walk(ast.parse(file.read_bytes())):
-            if isinstance(node, ast.Import | ast.ImportFrom):
-                base = getattr(node, "module", None)
-                wanted = [base or "", *(f"{base}.{a.name}" if base else a.name for a in node.names)]
-                found = (_module_file(name, [str(file.parent), "."]) for name in wanted if name)
-                files += [f for f in found if f and f not in files and _mentions_us(f)]
-    return files
-
-
-def _module_file(module: str, folders: list[str] | None) -> Path | None:
-    """Found without importing any package on the way."""
-    spec = None
-    for part in module.split("."):
-        spec = importlib.machinery.PathFinder.find_spec(part, folders)
-        spec = spec or (None if folders else importlib.machinery.PathFinder.find_spec(part, ["."]))
-        folders = list(spec.submodule_search_locations or ()) if spec else []
-    is_source = spec and spec.origin and spec.origin.endswith(".py") and not path_of(module)
-    return Path(str(spec.origin)).resolve() if spec and is_source else None
-
-
-def _mentions_us(file: Path) -> bool:
-    return PACKAGE.encode() in file.read_bytes()
 
 
 class _Names:

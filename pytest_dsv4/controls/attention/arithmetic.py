@@ -43,6 +43,15 @@ def peak_starts_at_zero(peak: tl.tensor) -> tl.tensor:
     return tl.maximum(peak, 0)
 
 
+@control("masks-with-minus-100", "large-scores")
+@replacing("score")
+@triton.jit
+def masks_with_minus_100(
+    q: tl.tensor, keys: tl.tensor, live: tl.tensor, scale: tl.tensor
+) -> tl.tensor:
+    return tl.where(live[None, :], kernels.score(q, keys, live, scale), -100)
+
+
 @control("sink-misses-the-peak", "sink")
 @replacing("sink_share")
 @triton.jit
