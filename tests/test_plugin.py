@@ -209,7 +209,7 @@ def test_a_control_that_survives_or_fails_otherwise_fails_the_run(repo):
             raise ValueError
         """
     )
-    result = repo.check("harmless or raises or empty-row", "--dsv4-controls")
+    result = repo.check("zero-length and (harmless or raises or empty-row)", "--dsv4-controls")
     result.assert_outcomes(passed=1, failed=2)
     result.stdout.fnmatch_lines(
         [

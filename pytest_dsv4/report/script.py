@@ -129,8 +129,12 @@ def _environment(result: Result) -> str:
 def _preparation(result: Result, own_texts: Sequence[bytes]) -> list[str]:
     lines = []
     if any(b"hypothesis" in text for text in own_texts):  # for strategies that go undrawn
-        lines += ["from unittest.mock import MagicMock"]
-        lines += ['sys.modules["hypothesis"] = sys.modules["hypothesis.strategies"] = MagicMock()']
+        lines += [
+            "from importlib.machinery import ModuleSpec",
+            "from unittest.mock import MagicMock",
+            'for name in ("hypothesis", "hypothesis.strategies"):',
+            "    sys.modules[name] = MagicMock(__spec__=ModuleSpec(name, None))",
+        ]
     if result.device == "cpu" and _may_use_triton(result):
         lines += ["import importlib.util", 'if importlib.util.find_spec("triton"):']
         lines += [f"    from {PACKAGE}.harness.interpreter import repair", "    repair()"]
