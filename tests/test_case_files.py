@@ -3,11 +3,17 @@ import json
 from pathlib import Path
 
 import pytest
+import torch
 
+from pytest_dsv4.core.contracts import find_contract
 from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.harness.fingerprints import fingerprint
 from pytest_dsv4.report.cases import MAX_CASE_BYTES, read_case
 
 STORED = Path(__file__).parent / "stored" / "case-format-1.json"
+
+
+ON_AN_H100 = STORED.with_name("found-on-an-h100")
 
 
 def changed(**changes):
@@ -50,3 +56,23 @@ def test_a_bad_case_file_is_refused_with_the_cause(tmp_path, content, message):
     path.write_bytes(content())
     with pytest.raises(BadInput, match=rf"^case file .*case\.json: .*{message}"):
         read_case(path)
+
+
+@pytest.mark.parametrize("path", sorted(ON_AN_H100.iterdir()), ids=lambda path: path.stem)
+def test_a_case_from_a_gpu_has_the_same_bits_on_a_cpu(path):
+    """This also pins how a recipe expands, which stored cases rely on."""
+    saved = read_case(path)
+    contract = find_contract(saved.clause.partition(".")[0])
+    assert fingerprint(contract, saved.case, torch.device("cpu")) == saved.inputs
+
+
+def test_a_violation_from_a_gpu_replays_on_a_cpu_and_an_edit_is_noticed(repo):
+    (path,) = ON_AN_H100.glob("attention.*")
+    result = repo.run(f"--dsv4-replay={path}")
+    result.assert_outcomes(failed=1)
+    result.stdout.fnmatch_lines(["the inputs are the same bits as on NVIDIA H100*"])
+
+    repo.write("edited.json", path.read_text().replace('"seed": 0', '"seed": 1'))
+    edited = repo.run("--dsv4-replay=edited.json", "--dsv4-target=reference/paged-attention")
+    edited.assert_outcomes(passed=1)
+    edited.stdout.fnmatch_lines(["the inputs are NOT the same as on NVIDIA H100*"])

@@ -15,7 +15,8 @@ def test_the_example_passes_its_own_workflow(repo, lane):
     shutil.copytree(EXAMPLE, repo.path, dirs_exist_ok=True)
     workflow = (EXAMPLE / f".github/workflows/{lane}.yml").read_text()
     command = re.search(r"run: pytest -p pytest_dsv4 (.*)", workflow)[1]
-    result = repo.pytest(*shlex.split(command), "--dsv4-profile=smoke")
+    # Where pytest-benchmark is installed it warns of xdist, which the example makes an error.
+    result = repo.pytest(*shlex.split(command), "--dsv4-profile=smoke", "-p", "no:benchmark")
 
     assert (result.ret, result.parseoutcomes()["xfailed"]) == (0, 1)
     result.stdout.fnmatch_lines(["worst_first *topk.best-first *caught: wrong*"])
