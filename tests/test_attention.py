@@ -86,11 +86,15 @@ def test_a_row_is_what_its_recipe_says(holes):
         keys, past = row[:40][row[:40] >= 0], row[40:].long()
         assert len(keys.unique()) == len(keys) == 9
         assert not buffers.named()[:, past].any()
-        assert (row[0] >= 0, row[39] >= 0) == {
-            "trailing": (True, False),
-            "leading": (False, True),
-            "middle": (True, True),
-        }.get(holes, (row[0] >= 0, row[39] >= 0))
+        places = (row[:40] >= 0).nonzero().flatten().tolist()
+        runs = {
+            "trailing": range(9),
+            "leading": range(31, 40),
+            "middle": (*range(4), *range(35, 40)),
+        }
+        assert [name for name, run in runs.items() if places == list(run)] == [holes] * (
+            holes in runs
+        )
 
 
 def attention(**keywords):

@@ -113,7 +113,9 @@ def test_dsv4_only_loads_no_conftest_and_no_test(repo):
     repo.write("conftest.py", "raise RuntimeError")
     repo.write("test_host.py", "raise RuntimeError")
     result = repo.run("--dsv4-only", "-m", "hardened", "-k", "topk.negative and persistent")
-    result.stdout.fnmatch_lines(["dsv4: targets reference (none of * is installed)"])
+    result.stdout.fnmatch_lines(
+        ["dsv4: targets reference (none of flashinfer, sglang, vllm is installed)"]
+    )
     assert list(repo.results()) == [("topk.negative-length", "reference/persistent")]
     assert repo.report()["results"][0]["simulated"] == ["Triton kernels ran in the interpreter"]
     assert result.ret == 0

@@ -38,7 +38,7 @@ class Request:
 
 def engines() -> list[str]:
     folders = importlib.import_module(_ADAPTERS).__path__
-    return sorted(module.name for module in pkgutil.iter_modules(folders))
+    return sorted(module.name for module in pkgutil.iter_modules(folders) if module.ispkg)
 
 
 def is_installed(engine: str) -> bool:
