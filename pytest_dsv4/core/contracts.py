@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import importlib
 import pkgutil
 from collections.abc import Callable, Iterable, Mapping
@@ -78,9 +79,10 @@ class Contract:
     """The contracts that it chains, if its targets are pipelines."""
 
 
-def contract_names() -> list[str]:
+@functools.cache  # asked several times for each case
+def contract_names() -> tuple[str, ...]:
     folders = importlib.import_module(_PACKAGE).__path__
-    return sorted(module.name for module in pkgutil.iter_modules(folders) if module.ispkg)
+    return tuple(sorted(module.name for module in pkgutil.iter_modules(folders) if module.ispkg))
 
 
 def find_contract(name: object) -> Contract:

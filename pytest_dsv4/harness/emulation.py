@@ -58,6 +58,11 @@ class _Recording(TorchDispatchMode):
         self._nodes: list[Callable[[], object]] = []
         self._memory: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Torch would import its compiler, which takes seconds, only to turn it off here."""
+        return "torch._dynamo" in sys.modules
+
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
         with (

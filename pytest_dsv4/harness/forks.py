@@ -47,6 +47,8 @@ class ForkServer:
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-c", program, str(theirs.fileno()), str(life)],
             pass_fds=(theirs.fileno(), life),
+            # Two workers' spinning BLAS threads make a small product twenty times slower.
+            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
             stdin=subprocess.DEVNULL,
             stdout=self._log.file,
             stderr=self._log.file,
@@ -77,14 +79,15 @@ class ForkServer:
 class Child:
     """One forked worker process."""
 
-    def __init__(self, parent: ForkServer) -> None:
+    def __init__(self, parent: ForkServer, interprets: bool) -> None:
         self._server = parent
         self.log = Log()
         self.connection: Connection
         self.connection, theirs = Pipe()
         life, self._life = lifeline.create()
+        request = server.FORK_INTERPRETER if interprets else server.FORK
         try:
-            self.pid = int(parent.ask(server.FORK, (theirs.fileno(), life, self.log.file.fileno())))
+            self.pid = int(parent.ask(request, (theirs.fileno(), life, self.log.file.fileno())))
         except BaseException:
             self._release()
             raise

@@ -50,6 +50,7 @@ def repair() -> None:
     _wrap(interpreter.ScanOps, "cumsum", _cumsum)
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
+    _wrap(interpreter, "_get_np_dtype", _remembered_dtype)
     _wrap(interpreter.GridExecutor, "__call__", _launch)
     _wrap(Autotuner, "run", _first_config)
     intrinsics.install()
@@ -151,6 +152,17 @@ def _patch_tensor(original: Callable[..., Any], tensor: Any, scope: Any) -> None
     """A loop bound is a one-element array, which NumPy 2.4 no longer turns into an int."""
     original(tensor, scope)
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
+
+
+_numpy_dtypes: dict[str, Any] = {}
+
+
+def _remembered_dtype(original: Callable[..., Any], dtype: Any) -> Any:
+    """It builds a table of all types for each operation."""
+    name = dtype.scalar.name
+    if name not in _numpy_dtypes:
+        _numpy_dtypes[name] = original(dtype)
+    return _numpy_dtypes[name]
 
 
 # Every call of a `@triton.jit` function patches the whole language again, which is most of a

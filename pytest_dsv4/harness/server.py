@@ -1,10 +1,12 @@
 """The fork server's process: imports torch once, then forks a worker on each request.
 
-It never imports Triton or opens CUDA, so each worker can still choose its device.
+It never opens CUDA, and imports Triton only once the run has settled on the CPU.
 """
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import gc
 import importlib
 import os
@@ -16,7 +18,7 @@ from multiprocessing.connection import Connection
 
 from pytest_dsv4.harness import lifeline
 
-FORK, REAP = b"F", b"R"
+FORK, FORK_INTERPRETER, REAP = b"F", b"I", b"R"
 NO_STATUS = b"?"
 _REAP_SECONDS = 30
 
@@ -25,6 +27,7 @@ def main() -> None:
     control = socket.socket(fileno=int(sys.argv[1]))
     lifeline.attach(int(sys.argv[2]))
     service = importlib.import_module("pytest_dsv4.harness.service")
+    importlib.import_module("hypothesis.strategies")  # each module of clauses does
     gc.freeze()
     while True:
         request, descriptors, _, _ = socket.recv_fds(control, 64, 3)
@@ -33,6 +36,8 @@ def main() -> None:
         if request.startswith(REAP):
             control.send(_reap(int(request[1:])))
             continue
+        if request == FORK_INTERPRETER:
+            _import_interpreter()
         pid = os.fork()
         if pid == 0:
             try:
@@ -45,6 +50,15 @@ def main() -> None:
         for descriptor in descriptors:
             os.close(descriptor)
         control.send(b"%d" % pid)
+
+
+@functools.cache
+def _import_interpreter() -> None:
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    with contextlib.suppress(Exception):  # the worker will try again, and can say what is wrong
+        importlib.import_module("pytest_dsv4.harness.interpreter")
+        importlib.import_module("triton.experimental.gluon")  # as the first launch would
+    gc.freeze()
 
 
 def _become_worker(pipe: int, life: int, log: int) -> Connection:

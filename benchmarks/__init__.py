@@ -1,0 +1,1 @@
+"""One command for each figure in docs/figures.md."""

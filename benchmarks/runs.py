@@ -1,0 +1,69 @@
+"""Runs the suite as a user does, in a process of its own, and times it."""
+
+from __future__ import annotations
+
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.report.reports import read_report
+from pytest_dsv4.report.results import Result
+
+REFERENCE = "--dsv4-target=reference"
+_WATCH_SECONDS = 0.05
+
+
+@dataclass(frozen=True)
+class Run:
+    results: list[Result]
+    seconds: float
+    """From the start of the command to its end."""
+
+    @property
+    def cases(self) -> int:
+        return sum(result.cases for result in self.results)
+
+    def passed(self) -> Run:
+        """A run that failed stopped its searches early, so its time and memory mean nothing."""
+        if failed := [f"{r.clause}[{r.target}]: {r.detail}" for r in self.results if r.fails_run]:
+            raise SystemExit("\n".join(("the run failed:", *failed)))
+        return self
+
+
+def suite_command(device: Device, *arguments: str) -> list[str]:
+    pytest = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider", "-q"]
+    return [*pytest, "--dsv4-only", f"--dsv4-device={device}", *arguments]
+
+
+def run_suite(
+    device: Device,
+    *arguments: str,
+    seed: int = 0,
+    processes: int = 1,
+    environment: Mapping[str, str] | None = None,
+    watch: Callable[[int], None] | None = None,
+) -> Run:
+    """`watch` is called with pytest's process id, again and again while it runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        log = Path(folder, "output.txt")
+        command = suite_command(device, f"--dsv4-seed={seed}", f"--dsv4-report={folder}", *arguments)
+        command += [f"-n={processes}", "--dist=worksteal"] * (processes > 1)
+        started = time.perf_counter()
+        with log.open("w") as output:
+            process = subprocess.Popen(
+                command, env={**os.environ, **(environment or {})}, stdout=output, stderr=output
+            )
+            while watch and process.poll() is None:
+                watch(process.pid)
+                time.sleep(_WATCH_SECONDS)
+            status = process.wait()
+        seconds = time.perf_counter() - started
+        if status not in (0, 1) or not Path(folder, "report.json").exists():
+            raise SystemExit(f"{' '.join(command)} did not finish:\n{log.read_text()[-3000:]}")
+        return Run(read_report(Path(folder)).results, seconds)
