@@ -50,7 +50,7 @@ def every_step_is_exact(topk: TopkTrial) -> None:
     "required",
     cases=Batches(ORDINARY, any_features=True),
     pinned=examples(Example(512, [Row(4096, "noise")] * 2)),
-    weight=1.5,
+    weight=2,
 )
 def exact_set(topk: TopkTrial) -> None:
     """The selected scores are the k largest of the row."""
@@ -60,7 +60,11 @@ def exact_set(topk: TopkTrial) -> None:
 @clause(
     "topk.close-scores",
     "required",
-    cases=Batches(rows.close, cpu_row_counts=(1, 2, 1, 33), cpu_lengths=(4096, 8192, 25000, 25000)),
+    cases=Batches(
+        one_of(rows.close, rows.close, rows.all_close),
+        cpu_row_counts=(1, 2, 33),
+        cpu_lengths=(4096, 8192, 20000, 20000),
+    ),
     pinned=examples(
         *(Example(512, [Row(n + 1, "close", band=n + 1)]) for n in (512, 2048, 4096, 16384)),
         *(Example(512, [Row(20000, "close", band=20000)] * count) for count in (32, 33)),

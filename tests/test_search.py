@@ -70,3 +70,21 @@ def test_pinned_cases_run_and_count():
 def test_an_error_ends_the_search_and_is_no_violation():
     finding = run(lambda n, timeout: Verdict("error", detail="glue") if n else PASS)
     assert (finding.verdict.outcome, finding.cases) == ("error", 1)
+
+
+def judged_by(strategy, cases):
+    seen = []
+    budget = Budget(cases=cases, timeout=10, shrink_seconds=0, seed=0)
+    Search(lambda case, timeout: seen.append(case) or PASS, lambda: None, budget).run(strategy, ())
+    return seen
+
+
+def test_cases_are_fresh_draws_and_not_variations_of_one_another():
+    digit = st.sampled_from(range(1000))
+    seen = judged_by(st.tuples(*[digit] * 8), 100)
+    alike = [a for a, b in itertools.pairwise(seen) if sum(map(int.__eq__, a, b)) > 4]
+    assert (len(set(seen)), alike) == (100, [])
+
+
+def test_a_strategy_with_few_cases_ends_when_it_has_given_them():
+    assert sorted(judged_by(st.sampled_from(range(5)), 100)) == [0, 1, 2, 3, 4]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from pytest_dsv4.core.contracts import Device
@@ -13,6 +14,9 @@ class Profile:
     cases: dict[Device, int]
     """Generated cases for each clause and target, before the clause's weight."""
     shrink_seconds: float
+
+    def cases_for(self, device: Device, weight: float) -> int:
+        return max(2, math.ceil(self.cases[device] * weight))
 
 
 PROFILES = {

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import tempfile
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -10,12 +11,15 @@ from dataclasses import dataclass, field
 
 import hypothesis
 from hypothesis import configuration
+from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.verdicts import Verdict
 
+_ROUND = 9
+_MOST_STALE_ROUNDS = 5  # in a row, and the strategy is taken to have no new case
 _RACE_TRIES = 6
 _MOST_EXCUSED = 10  # each may cost a worker
 _LEAST_HANG_SECONDS = 1.0
@@ -111,10 +115,27 @@ class Search:
         return self.finding
 
     def _generate(self, strategy: SearchStrategy[Case]) -> None:
+        """In short rounds: after ten examples, most of Hypothesis's are an earlier one again,
+        with one part copied over another. Fresh draws reach more, for the same price.
+        """
+        stale = 0
+        with _scratch_storage():
+            for number in itertools.count():
+                before = self.finding.cases
+                try:
+                    self._round(strategy, self._budget.seed << 32 | number)
+                except Unsatisfiable:  # a strict filter may let nothing through in one round
+                    if not before:
+                        raise
+                stale = 0 if self.finding.cases > before else stale + 1
+                if self.finding.cases >= self._budget.cases or stale == _MOST_STALE_ROUNDS:
+                    return
+
+    def _round(self, strategy: SearchStrategy[Case], seed: int) -> None:
         # Every setting is spelt out, so that none comes from the host's Hypothesis profile.
-        @hypothesis.seed(self._budget.seed)
+        @hypothesis.seed(seed)
         @hypothesis.settings(
-            max_examples=self._budget.cases,
+            max_examples=_ROUND,
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
             backend="hypothesis",
             database=None,
@@ -127,11 +148,11 @@ class Search:
         )
         @hypothesis.given(strategy)
         def holds(case: Case) -> None:
-            self._probe(case, "generated")
+            if self._first or self.finding.cases < self._budget.cases:
+                self._probe(case, "generated")
 
         try:
-            with _scratch_storage():
-                holds()
+            holds()
         except _Fails:
             self.finding.origin = "shrunk"
             raise

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import functools
-import math
 import time
 import zlib
 from collections.abc import Iterable
@@ -132,7 +131,7 @@ class Runner:
         # A caught control needs no small case, except to prove that hangs and crashes get one.
         idle = check.as_control and fault and not {"hang", "crash"} >= set(fault.kinds)
         budget = Budget(
-            cases=max(2, math.ceil(settings.profile.cases[scope.device] * clause.weight)),
+            cases=settings.profile.cases_for(scope.device, clause.weight),
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
             shrink_seconds=0 if idle else settings.shrink_seconds,
             seed=settings.seed << 32 | zlib.crc32(clause.id.encode()),

@@ -17,24 +17,24 @@ def render(report: Report) -> str:
 def _blocks(report: Report) -> Iterator[str]:
     results = report.results
     yield "# DeepSeek-V4 conformance"
-    yield from (f"> **Warning:** {_code(warning)}" for warning in layout.warnings(report))
+    yield from (f"> **Warning:** {code(warning)}" for warning in layout.warnings(report))
     for label, environment in report.runs.items():
         rows = layout.conditions(environment, [r for r in results if r.run == label])
-        yield _table(("Run", _code(label)), ((name, _code(text)) for name, text in rows))
+        yield table(("Run", code(label)), ((name, code(text)) for name, text in rows))
     if len(report.runs) > 1:
         yield "## Differences"
-        rows_that_differ = [map(_code, row) for row in layout.changes(report)]
-        head = ("Target", "Clause", *map(_code, report.runs))
-        yield _table(head, rows_that_differ) if rows_that_differ else "The runs agree."
+        rows_that_differ = [map(code, row) for row in layout.changes(report)]
+        head = ("Target", "Clause", *map(code, report.runs))
+        yield table(head, rows_that_differ) if rows_that_differ else "The runs agree."
     for grid in layout.grids(results):
-        yield f"## {_code(grid.contract)}"
+        yield f"## {code(grid.contract)}"
         yield _grid(grid)
     if findings := layout.findings(results):
         yield "## Findings"
         yield from (_fenced(failure_message(result)) for result in findings)
     for title, names, listed in layout.appendices(results):
         yield f"## {title}"
-        yield _table(names, (map(_code, row) for row in listed))
+        yield table(names, (map(code, row) for row in listed))
 
 
 def _grid(grid: layout.Grid) -> str:
@@ -42,22 +42,22 @@ def _grid(grid: layout.Grid) -> str:
         result = grid.cells.get((clause, column))
         return f"**{layout.cell(result)}**" if result and result.fails_run else layout.cell(result)
 
-    head = ("Clause", "Level", *(f"{_code(t)} {_code(run)}".strip() for t, run in grid.columns))
+    head = ("Clause", "Level", *(f"{code(t)} {code(run)}".strip() for t, run in grid.columns))
     rows = (
-        (_code(clause), level, *(cell(clause, column) for column in grid.columns))
+        (code(clause), level, *(cell(clause, column) for column in grid.columns))
         for clause, level in grid.levels.items()
     )
-    return _table(head, rows)
+    return table(head, rows)
 
 
-def _table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
+def table(head: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     lines = (head, ["---"] * len(head), *rows)
     return "\n".join(
         "| " + " | ".join(c.replace("|", "\\|") for c in line) + " |" for line in lines
     )
 
 
-def _code(text: str) -> str:
+def code(text: str) -> str:
     """In a code span nothing is markup, a link or a mention."""
     # A backslash before a bar would undo the table's own escape.
     text = one_line(text).replace("\\|", "\\ |").strip()

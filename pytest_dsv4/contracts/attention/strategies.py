@@ -21,7 +21,7 @@ from pytest_dsv4.contracts.attention.case import (
     Row,
 )
 from pytest_dsv4.contracts.attention.limits import limits_of, refusal, required
-from pytest_dsv4.contracts.drawing import Drawing, one_of
+from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.core.clauses import Scope
 
 
@@ -103,7 +103,7 @@ class Batches:
     page_gaps: bool = False
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[AttentionCase]:
-        return st.composite(lambda draw: self.draw_case(Drawing(draw), scope))()
+        return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope, k: int | None = None) -> AttentionCase:
         limits, on_gpu = limits_of(scope.target), scope.device == "cuda"
@@ -144,7 +144,7 @@ class Batches:
             strided=self.strided,
             page_size=page_size,
             page_stride=page_size and self._draw_page_stride(room, page_size, scope),
-            seed=room.draw(st.integers(0, 255)),
+            seed=room.below(256),
         )
 
     def _draw_heads(self, room: Room, scope: Scope) -> int:
@@ -154,9 +154,9 @@ class Batches:
         return room.pick(*heads[: None if self.all_heads or scope.device == "cuda" else 1])
 
     def _draw_step(self, room: Room, tokens: int) -> tuple[Row, ...]:
-        others = [one_of(self.beside, self.kind)] * room.pick(*range(max(1, min(tokens, 3))))
+        others = [one_of(self.beside, self.kind)] * room.below(max(1, min(tokens, 3)))
         rows = [kind(room) for kind in (self.kind, *others)]
-        first = room.pick(*range(len(rows)))
+        first = room.below(len(rows))
         return (*rows[first:], *rows[:first])
 
     def _draw_page_stride(self, room: Room, page_size: int, scope: Scope) -> int:

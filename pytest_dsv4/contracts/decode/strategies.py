@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.attention import limits as attention_limits
 from pytest_dsv4.contracts.attention import strategies as attention
 from pytest_dsv4.contracts.decode.case import DecodeCase
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata.case import Batch
 from pytest_dsv4.contracts.metadata.strategies import Steps
@@ -65,9 +65,7 @@ def eight_batches(engine: batches.Engine) -> list[Batch]:
 def steps_of(
     steps: Steps, least_slots: int = 2
 ) -> Callable[[Scope], st.SearchStrategy[DecodeCase]]:
-    return lambda scope: st.composite(
-        lambda draw: _draw_case(Drawing(draw), scope, steps, least_slots)
-    )()
+    return lambda scope: drawn(lambda drawing: _draw_case(drawing, scope, steps, least_slots))
 
 
 def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -> DecodeCase:

@@ -16,10 +16,19 @@ _HEADS = (*DEDICATED_HEADS, 1, 12, 24, 96, 127, 129, 256)
 _TOKENS = (1, 64, 65, 4096)
 _TOPKS = (512, *DEDICATED_TOPKS, 2048, 640, 1)
 
-ANY = st.builds(
+_ANY_TOKENS = st.sampled_from(_TOKENS) | st.integers(1, 130)
+# Few questions of any widths would be served but for one thing, and only those test that thing.
+_DEDICATED = st.builds(
+    Question,
+    st.sampled_from(DEDICATED_HEADS),
+    _ANY_TOKENS,
+    st.sampled_from((512, *DEDICATED_TOPKS)),
+    st.none(),
+)
+ANY = _DEDICATED | st.builds(
     Question,
     st.sampled_from(_HEADS) | st.integers(1, 300),
-    st.sampled_from(_TOKENS) | st.integers(1, 130),
+    _ANY_TOKENS,
     st.sampled_from(_TOPKS) | st.integers(1, 4096),
     st.none(),
 )

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.gate.case import GateCase
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.records import Backend
@@ -51,7 +51,7 @@ class Gates:
     enabled: bool = True
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[GateCase]:
-        return st.composite(lambda draw: self.draw_case(Drawing(draw)))()
+        return drawn(self.draw_case)
 
     def draw_case(self, drawing: Drawing) -> GateCase:
         max_query_len = drawing.pick(2, 6, 3, 8)

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
-from hypothesis import strategies as st
-
 from pytest_dsv4.contracts.drawing import Drawing
 from pytest_dsv4.contracts.metadata.case import Batch
 from pytest_dsv4.contracts.metadata.limits import MetadataKeywords
@@ -53,7 +51,7 @@ class Engine(Drawing):
     def uneven(self, count: int, total: int | None = None) -> list[int]:
         """Query lengths of 1 to `next_n` that are not all equal, summing to `total` if given."""
         if total is None:
-            total = self.draw(st.integers(count + 1, count * self.next_n - 1))
+            total = self.pick(*range(count + 1, count * self.next_n))
         queries, spare = [], total - count
         for _ in range(count):  # front-loaded, then turned round so that the long ones move
             queries.append(1 + min(spare, self.next_n - 1))

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata.batches import BatchKind, Engine
 from pytest_dsv4.contracts.metadata.case import MAX_CONTEXT, Batch, MetadataCase, blocks_for
 from pytest_dsv4.contracts.metadata.limits import limits_of, ratios_of, refusal, takes_ragged
@@ -44,7 +44,7 @@ class Decodes:
     tabled: bool = False
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[MetadataCase]:
-        return st.composite(lambda draw: self.draw_case(Drawing(draw), scope))()
+        return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope, next_n: int = 0) -> MetadataCase:
         limits, pick = limits_of(scope.target), drawing.pick

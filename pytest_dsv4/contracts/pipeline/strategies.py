@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata import limits as metadata_limits
 from pytest_dsv4.contracts.metadata.case import MetadataCase
@@ -54,7 +54,7 @@ def draw_batches(
 
 
 def padded_replays(scope: Scope) -> st.SearchStrategy[PipelineCase]:
-    return st.composite(lambda draw: _draw_case(Drawing(draw), scope))()
+    return drawn(lambda drawing: _draw_case(drawing, scope))
 
 
 def _draw_case(drawing: Drawing, scope: Scope) -> PipelineCase:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.drawing import Drawing, one_of
+from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router import rows
 from pytest_dsv4.contracts.router.case import NON_FINITE, Bias, RouterCase, Step, Strides
@@ -48,7 +48,7 @@ class Batches:
     """Sometimes give `live_rows` or `packed`, to a target that takes them."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[RouterCase]:
-        return st.composite(lambda draw: self.draw_case(Drawing(draw), scope))()
+        return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> RouterCase:
         limits = limits_of(scope.target)
@@ -75,7 +75,7 @@ class Batches:
             bias_dtype=bias_dtype,
             packed=self.packed or wanted("packed"),
             nan_padding=self.padded and limits.non_finite and room.pick(False, True),
-            seed=room.draw(st.integers(0, 255)),
+            seed=room.below(256),
         )
         return _with_views(room, case, scope) if self.strided else case
 
@@ -88,9 +88,9 @@ class Batches:
         return room.pick(*pairs) if self.any_dtypes else pairs[0]
 
     def _draw_step(self, room: Room, count: int, padded: bool) -> Step:
-        others = [one_of(self.beside, self.kind)] * room.pick(*range(max(1, min(count, 3))))
+        others = [one_of(self.beside, self.kind)] * room.below(max(1, min(count, 3)))
         palette = [kind(room) for kind in (self.kind, *others)]
-        first = room.pick(*range(len(palette)))
+        first = room.below(len(palette))
         bias = room.pick(*self.biases)
         lives = (count - 1, count, count // 2, 1, 0) if self.padded else (count, count - 1)
         return Step(

@@ -105,6 +105,11 @@ tied = _banded("zeros", "plateau")
 plateau = _banded("zeros", "plateau", "both-zeros")
 
 
+def all_close(room: Room) -> Row:
+    """As many close scores as there is room for, which overflows whatever can be overflowed."""
+    return Row(room.longest, room.pick("close", "close-negative"), 0, room.longest, room.place())
+
+
 def _few_winners(*kinds: Scores) -> RowKind:
     def row(room: Room) -> Row:
         kind = room.pick(*kinds)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.drawing import one_of
+from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.topk import rows
 from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Junk, Row, TopkCase
@@ -51,14 +51,14 @@ class Batches:
     """Sometimes give row starts or a page table, to a target that takes them."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[TopkCase]:
-        return st.composite(lambda draw: self.draw_case(draw, scope))()
+        return drawn(lambda drawing: self.draw_case(drawing, scope))
 
-    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
+    def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
         on_gpu = scope.device == "cuda"
-        k = draw(st.sampled_from(sorted(limits_of(scope.target).k)))
-        count = draw(st.sampled_from(self.row_counts if on_gpu else self.cpu_row_counts))
-        longest = draw(st.sampled_from(self.lengths if on_gpu else self.cpu_lengths))
-        room = Room(draw, k, min(max(longest, k + k // 2 + 1), most_width(scope)))
+        k = drawing.pick(*sorted(limits_of(scope.target).k))
+        count = drawing.pick(*(self.row_counts if on_gpu else self.cpu_row_counts))
+        longest = drawing.pick(*(self.lengths if on_gpu else self.cpu_lengths))
+        room = Room(drawing.draw, k, min(max(longest, k + k // 2 + 1), most_width(scope)))
         layout = self.draw_layout(room, scope)
         count = min(count, most_rows(scope))
         steps = [self.draw_step(room, count, layout) for _ in range(room.pick(*self.steps))]
@@ -82,11 +82,11 @@ class Batches:
             junk=room.pick("large", *other_junk),
             windows=self.windows or wanted("row_starts"),
             page_size=room.pick(*page_sizes(scope.target)) if paged else 0,
-            seed=room.draw(st.integers(0, 255)),
+            seed=room.below(256),
         )
 
     def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
-        others = [one_of(self.beside, self.kind)] * room.pick(*range(min(count, 3)))
+        others = [one_of(self.beside, self.kind)] * room.below(min(count, 3))
         kinds = [rows.windowed(k) if layout.windows else k for k in (self.kind, *others)]
         return deal(room, [kind(room) for kind in kinds], count)
 
@@ -102,7 +102,7 @@ def deal(room: Room, palette: Sequence[Row], count: int) -> list[Row]:
     elif order == "blocks":
         picks.sort()
     elif order == "shuffle":
-        picks = _shuffled(picks, room.pick(*range(8)))
+        picks = _shuffled(picks, room.below(8))
     return [palette[pick] for pick in picks]
 
 
@@ -124,7 +124,7 @@ class Interleaved(Batches):
         run = room.pick(None, *runs, None, None)
         if run is not None:
             return [palette[row // run % 2] for row in range(count)]
-        picks = _shuffled([row % 5 // 3 for row in range(count)], room.pick(*range(16)))
+        picks = _shuffled([row % 5 // 3 for row in range(count)], room.below(16))
         return [palette[pick] for pick in picks]
 
 
@@ -134,13 +134,13 @@ class Oversized(Batches):
 
     past_bound: bool = False
 
-    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
-        case = super().draw_case(draw, scope)
-        excess = draw(st.sampled_from((1, 7, 1000, case.width, 2**31)))
+    def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
+        case = super().draw_case(drawing, scope)
+        excess = drawing.pick(1, 7, 1000, case.width, 2**31)
         if not self.past_bound:
             return overrun(case, excess)
-        cut = draw(st.sampled_from((1, 100, case.width // 3)))
-        return overrun(case, draw(st.sampled_from((0, excess))), bound=max(1, longest(case) - cut))
+        cut = drawing.pick(1, 100, case.width // 3)
+        return overrun(case, drawing.pick(0, excess), bound=max(1, longest(case) - cut))
 
 
 def longest(case: TopkCase) -> int:
@@ -162,7 +162,7 @@ def overrun(case: TopkCase, excess: int, bound: int | None = None) -> TopkCase:
 class FarApart(Batches):
     """Rows so far apart that the last one starts 2^31 scores or more into the buffer."""
 
-    def draw_case(self, draw: st.DrawFn, scope: Scope) -> TopkCase:
-        case = super().draw_case(draw, scope)
+    def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
+        case = super().draw_case(drawing, scope)
         stride = -(-(2**31) // (case.rows - 1))
         return dataclasses.replace(case, stride=stride + -stride % 4096)
