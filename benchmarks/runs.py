@@ -20,6 +20,17 @@ _WATCH_SECONDS = 0.05
 
 
 @dataclass(frozen=True)
+class Options:
+    device: Device
+    processes: int
+    seed: int
+    seeds: int
+    cases: int
+    keyword: str
+    """Narrows each run, as pytest's `-k` does."""
+
+
+@dataclass(frozen=True)
 class Run:
     results: list[Result]
     seconds: float
@@ -36,15 +47,19 @@ class Run:
         return self
 
 
-def suite_command(device: Device, *arguments: str) -> list[str]:
-    pytest = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider", "-q"]
-    return [*pytest, "--dsv4-only", f"--dsv4-device={device}", *arguments]
+def suite_command(options: Options, *arguments: str, seed: int | None = None) -> list[str]:
+    return [
+        *(sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider", "-q"),
+        *("--dsv4-only", f"--dsv4-device={options.device}", "-k", options.keyword),
+        f"--dsv4-seed={options.seed if seed is None else seed}",
+        *arguments,
+    ]
 
 
 def run_suite(
-    device: Device,
+    options: Options,
     *arguments: str,
-    seed: int = 0,
+    seed: int | None = None,
     processes: int = 1,
     environment: Mapping[str, str] | None = None,
     watch: Callable[[int], None] | None = None,
@@ -52,8 +67,8 @@ def run_suite(
     """`watch` is called with pytest's process id, again and again while it runs."""
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output.txt")
-        command = suite_command(device, f"--dsv4-seed={seed}", f"--dsv4-report={folder}", *arguments)
-        command += [f"-n={processes}", "--dist=worksteal"] * (processes > 1)
+        command = suite_command(options, f"--dsv4-report={folder}", *arguments, seed=seed)
+        command += [f"--numprocesses={processes}", "--dist=worksteal"] * (processes > 1)
         started = time.perf_counter()
         with log.open("w") as output:
             process = subprocess.Popen(

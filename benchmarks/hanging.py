@@ -1,0 +1,19 @@
+"""A target for `shrinking` that never returns. It waits on the host, so it wedges no GPU."""
+
+from __future__ import annotations
+
+import threading
+
+import torch
+
+import pytest_dsv4 as dsv4
+from pytest_dsv4.reference.topk import kernels
+
+
+@dsv4.target("topk")
+def waits_for_ever(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    if (lengths < 0).any():
+        threading.Event().wait()
+    kernels.select_per_row(scores, lengths, out, max_seq_len)

@@ -1,0 +1,42 @@
+"""The time that each profile takes on the reference, from the command's start to its end."""
+
+from __future__ import annotations
+
+import tempfile
+from collections import Counter
+
+from benchmarks.runs import REFERENCE, Options, Run, run_suite
+from benchmarks.tables import print_table
+
+
+def measure(options: Options) -> None:
+    # On a GPU the figure is for one process, and the first run fills the compile cache.
+    on_gpu = options.device == "cuda"
+    processes = 1 if on_gpu else options.processes
+    profiles = {**({"ci, cold cache": "ci"} if on_gpu else {}), "ci": "ci", "smoke": "smoke"}
+    runs: dict[str, Run] = {}
+    with tempfile.TemporaryDirectory() as cache:
+        for label, profile in profiles.items():
+            runs[label] = run_suite(
+                options,
+                *(REFERENCE, f"--dsv4-profile={profile}"),
+                processes=processes,
+                environment={"TRITON_CACHE_DIR": cache},
+            ).passed()
+    print_table(
+        ("Profile", "Processes", "Cases", "Seconds"),
+        ([label, processes, run.cases, run.seconds] for label, run in runs.items()),
+    )
+    milliseconds: Counter[str] = Counter()
+    cases: Counter[str] = Counter()
+    for result in runs["ci"].results:
+        milliseconds[result.contract] += round(1000 * result.seconds)
+        cases[result.contract] += result.cases
+    print_table(
+        ("Contract", "Cases at ci", "ms a case", "Share of the time"),
+        (
+            [name, cases[name], spent / cases[name], f"{spent / milliseconds.total():.0%}"]
+            for name, spent in milliseconds.most_common()
+            if cases[name]
+        ),
+    )

@@ -1,0 +1,1 @@
+"""Writes the parts of the manual that come from the clauses, and from reports."""
