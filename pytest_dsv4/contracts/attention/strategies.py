@@ -22,6 +22,7 @@ from pytest_dsv4.contracts.attention.case import (
 )
 from pytest_dsv4.contracts.attention.limits import limits_of, refusal, required
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
+from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.core.clauses import Scope
 
 
@@ -61,7 +62,7 @@ def empty(room: Room) -> Row:
 def cut_off(past: Past) -> RowKind:
     def row(room: Room) -> Row:
         length = room.fewer()
-        keys = room.pick(length, length, -(-length // 2))
+        keys = room.pick(length, length, units_for(length, 2))
         return Row(keys, length, room.pick("trailing", "scattered"), past)
 
     return row
@@ -186,7 +187,3 @@ def examples(*listed: AttentionCase) -> Callable[[Scope], Iterator[AttentionCase
                 yield case
 
     return fitted
-
-
-def round_up(value: int, unit: int) -> int:
-    return value + -value % unit

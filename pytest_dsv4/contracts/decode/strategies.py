@@ -15,6 +15,7 @@ from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata.case import Batch
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
+from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.case import Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
@@ -87,5 +88,5 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
     tokens = metadata.steps[0].num_tokens
     topk = lay_out(selecting, k, [[Row(longest)] * tokens], Layout(seed=drawing.pick(0, 1, 2, 3)))
     case = attention.Batches(attention.full, attention.full).draw_case(drawing, attending, k)
-    slots = attention.round_up(max(longest, case.slots), case.page_size or 1)
+    slots = round_up(max(longest, case.slots), case.page_size or 1)
     return DecodeCase(metadata, topk, replace(case, tokens=tokens, slots=slots, junk="none"))

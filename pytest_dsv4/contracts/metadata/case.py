@@ -5,6 +5,7 @@ from __future__ import annotations
 import itertools
 from dataclasses import dataclass
 
+from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.plain import require
 
@@ -119,7 +120,7 @@ class MetadataCase:
 
 
 def blocks_for(length: int) -> int:
-    return -(-length // BLOCK_SIZE)
+    return units_for(length, BLOCK_SIZE)
 
 
 def _listed(numbers: tuple[int, ...], most: int = 12) -> str:

@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.router.case import NON_FINITE, Bias, RouterCase, Step
 from pytest_dsv4.contracts.router.limits import limits_of, refusal
 from pytest_dsv4.contracts.router.needs import views_of
 from pytest_dsv4.contracts.router.rows import Room, RowKind
+from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.core.clauses import Scope
 
 # Dense where decode batches are, and where launch policies change.
@@ -104,12 +105,10 @@ class Batches:
 def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
     views = views_of(scope)
     granule = limits_of(scope.target).granule(case.dtype)
-
-    def aligned(stride: int) -> int:
-        return stride + -stride % granule
-
     options = {
-        "row-stride": Strides(row=aligned(case.experts + room.pick(1, 64, 3, case.experts))),
+        "row-stride": Strides(
+            row=round_up(case.experts + room.pick(1, 64, 3, case.experts), granule)
+        ),
         "column-stride": Strides(column=2),
         "bias-stride": Strides(bias=room.pick(2, 3)),
         "packed-stride": Strides(packed=case.top_k + room.pick(1, 2)),
@@ -119,7 +118,7 @@ def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
         choices.append(Strides(row=1, column=case.rows + 1))  # transposed
     together = Strides(*map(max, zip(*(vars(options[v]).values() for v in views), strict=True)))
     if together.row and together.column:
-        together = replace(together, row=aligned(2 * case.experts + 1))
+        together = replace(together, row=round_up(2 * case.experts + 1, granule))
     strides = room.pick(*choices, together)
     return replace(case, strides=strides, packed=case.packed or bool(strides.packed))
 

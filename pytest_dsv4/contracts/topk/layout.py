@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.topk.case import MAX_ROWS, MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
 from pytest_dsv4.core.clauses import Scope
@@ -57,7 +58,7 @@ def lay_out(scope: Scope, k: int, steps: Sequence[Sequence[Row]], layout: Layout
         *(row.start + max(0, row.length) for row in rows),
     )
     gap = 0 if limits.contiguous else layout.gap
-    stride = width + gap + -(width + gap) % limits.granule(dtype)
+    stride = round_up(width + gap, limits.granule(dtype))
     if not gap:
         width = stride
     page_size = layout.page_size

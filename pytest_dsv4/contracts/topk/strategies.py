@@ -11,6 +11,7 @@ from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.topk import rows
 from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
@@ -139,7 +140,7 @@ class Oversized(Batches):
         excess = drawing.pick(1, 7, 1000, case.width, 2**31)
         if not self.past_bound:
             return overrun(case, excess)
-        cut = drawing.pick(1, 100, case.width // 3)
+        cut = drawing.pick(1, 100, units_for(case.width, 3))
         return overrun(case, drawing.pick(0, excess), bound=max(1, longest(case) - cut))
 
 
@@ -164,5 +165,5 @@ class FarApart(Batches):
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
         case = super().draw_case(drawing, scope)
-        stride = -(-(2**31) // (case.rows - 1))
-        return dataclasses.replace(case, stride=stride + -stride % 4096)
+        stride = units_for(2**31, case.rows - 1)
+        return dataclasses.replace(case, stride=round_up(stride, 4096))

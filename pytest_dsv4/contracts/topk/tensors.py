@@ -6,6 +6,7 @@ from collections import defaultdict
 
 import torch
 
+from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.contracts.topk import scores
 from pytest_dsv4.contracts.topk.case import Row, TopkCase
 from pytest_dsv4.harness.bits import mix
@@ -29,7 +30,7 @@ class Buffers:
         if case.windows:
             self.row_starts = self._integers("row_starts", (case.rows,), 0)
         if case.page_size:
-            pages = -(-case.width // case.page_size)
+            pages = units_for(case.width, case.page_size)
             self.page_table = self._integers("page_table", (case.rows, pages), 0)
         optional = filter(None, (self.row_starts, self.page_table))
         self.metadata = (self.lengths, *optional)
