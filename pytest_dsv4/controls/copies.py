@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from types import ModuleType
 
 
@@ -21,3 +22,8 @@ def fresh_copy(module: ModuleType, steps: Mapping[str, object]) -> ModuleType:
         getattr(copy, name)  # a step that has been renamed must not go unnoticed
         setattr(copy, name, step)
     return copy
+
+
+def lazy_copy(module: ModuleType, steps: Mapping[str, object]) -> Callable[[], ModuleType]:
+    """Made on first use: a worker imports every control of a contract, and runs one."""
+    return functools.cache(lambda: fresh_copy(module, steps))

@@ -8,7 +8,7 @@ from collections.abc import Callable
 import torch
 
 from pytest_dsv4.controls import declaring
-from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.controls.copies import lazy_copy
 from pytest_dsv4.reference.router import kernels
 
 SCORINGS = ("sqrtsoftplus", "sigmoid")
@@ -19,7 +19,7 @@ exempting = functools.partial(control, clause="sm103-exemption", sm103_exemption
 
 def policy(**steps: Callable[..., object]) -> Callable[..., None]:
     """The reference's launch, with `steps` replaced."""
-    module = functools.cache(lambda: fresh_copy(kernels, steps))
+    module = lazy_copy(kernels, steps)
 
     def launch(
         arch: int, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scoring: str

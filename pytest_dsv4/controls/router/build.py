@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable
-from types import ModuleType
 
 import torch
 
 from pytest_dsv4.controls import declaring
-from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.controls.copies import lazy_copy
 from pytest_dsv4.reference.router import kernels
 
 control = functools.partial(declaring.control, "router")
@@ -23,10 +22,7 @@ def replacing(step: str) -> Callable[[object], type]:
 
     def mutant(replacement: object) -> type:
         class Mutant:
-            @staticmethod
-            @functools.cache
-            def module() -> ModuleType:
-                return fresh_copy(kernels, {step: replacement})
+            module = staticmethod(lazy_copy(kernels, {step: replacement}))
 
             def __call__(
                 self,

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Callable, Mapping
-from types import ModuleType
 
 import torch
 
 from pytest_dsv4.controls import declaring
-from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.controls.copies import lazy_copy
 from pytest_dsv4.reference.topk import kernels
 
 control = functools.partial(declaring.control, "topk")
@@ -20,10 +19,7 @@ def mutant(steps: Mapping[str, object], persistent: bool = False) -> type:
     """One of the reference's kernels with `steps` replaced, as a class target."""
 
     class Mutant:
-        @staticmethod
-        @functools.cache
-        def module() -> ModuleType:
-            return fresh_copy(kernels, steps)
+        module = staticmethod(lazy_copy(kernels, steps))
 
         def __init__(self, device: torch.device) -> None:
             module = self.module()
