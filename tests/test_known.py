@@ -58,11 +58,18 @@ def test_one_command_writes_the_file_and_only_that_failure_is_excused(repo, run)
     run("raise", "--dsv4-write-known=known.toml")
     assert "# See the tracker." in known.read_text()
     (entry,) = read_known(known).values()
-    assert (entry.kind, entry.reason[:5]) == ("exception", "ours:")
+    assert (entry.kinds, entry.reason[:5]) == (("exception",), "ours:")
 
     fixed = run("", "--dsv4-write-known=known.toml")
     fixed.stdout.fnmatch_lines(["the known failure of topk.negative-length on mine now passes*"])
     assert (fixed.ret, read_known(known)) == (1, {})
+
+
+def test_a_clause_that_fails_in_two_ways_gets_both_kinds(repo, run):
+    for status in (1, 1, 0):
+        assert run("both", "--dsv4-write-known=known.toml", "--dsv4-profile=ci").ret == status
+    (entry,) = read_known(repo.path / "known.toml").values()
+    assert entry.kinds == ("wrong", "exception")
 
 
 def test_a_known_hang_is_launched_only_if_asked(repo, run):
@@ -120,7 +127,7 @@ def test_writing_changes_one_entry_and_loses_nothing_else(tmp_path, layout, clau
     path, key = tmp_path / "known.toml", ("a", f"router.{clause}")
     path.write_text("format = 1\n" + LAYOUTS[layout])
     before = read_known(path)
-    result = Result(*key, "required", "", "pass", "cpu", "", stale=stale)
+    result = Result(*key, "required", "", "pass", "cpu", "", stale=stale, case_origin="known")
     if not stale:
         result.outcome, result.kind, result.case = "violation", "crash", {**CASE, "rows": 2}
     update_known(path, [result])
@@ -130,7 +137,7 @@ def test_writing_changes_one_entry_and_loses_nothing_else(tmp_path, layout, clau
     assert after == {other: entry for other, entry in before.items() if other != key}
     if not stale:
         reason = "# mine" if key in before else "crash"
-        assert (changed.reason, changed.kind, changed.case.rows) == (reason, "crash", 2)
+        assert (changed.reason, changed.kinds, changed.case.rows) == (reason, ("crash",), 2)
     assert (changed is None) == stale
     assert ("# about b\n" if layout == "inline" else B) in path.read_text()
 
@@ -150,9 +157,9 @@ def test_a_stored_file_opens_whole_however_it_was_saved(tmp_path, saved):
     (tmp_path / "known.toml").write_bytes(saved)
     (tmp_path / "case-format-1.json").write_bytes((STORED / "case-format-1.json").read_bytes())
     close, ring = read_known(tmp_path / "known.toml").values()
-    assert (close.reason, close.kind, close.device) == ("a naïve buffer", "wrong", "cuda")
+    assert (close.reason, close.kinds, close.device) == ("a naïve buffer", ("wrong",), "cuda")
     assert close.case.describe().endswith("513 scores one ulp apart from 1.0 up, 0 above them")
-    assert (ring.kind, ring.device, ring.case.k) == ("wrong", None, 1024)
+    assert (ring.kinds, ring.device, ring.case.k) == (("wrong",), None, 1024)
 
 
 @pytest.mark.parametrize(

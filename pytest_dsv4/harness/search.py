@@ -33,8 +33,8 @@ class Budget:
     seed: int
     confirm: bool = True
     """Whether to see that a failure repeats in a fresh worker."""
-    excused: Kind | None = None
-    """A known kind of violation, past which the search goes on for another."""
+    excused: tuple[Kind, ...] = ()
+    """Known kinds of violation, past which the search goes on for another."""
 
 
 @dataclass
@@ -177,7 +177,7 @@ class Search:
             finding.case = case if verdict.outcome == "error" else None
             raise _Stop
         finding.cases += 1
-        if verdict.kind and verdict.kind == self._budget.excused:
+        if verdict.kind in self._budget.excused:
             finding.excused.append((case, verdict))
             finding.verdict = verdict = Verdict("pass")
             if len(finding.excused) == _MOST_EXCUSED:

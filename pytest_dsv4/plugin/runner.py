@@ -78,14 +78,15 @@ class Runner:
 
     def _against(self, known: Known, check: Check, scope: Scope) -> tuple[Finding, bool]:
         """What the check comes to, given its entry, and whether that entry is out of date."""
-        if known.kind == "hang" and not self.settings.known_hangs:
+        hangs = "hang" in known.kinds
+        if hangs and not self.settings.known_hangs:
             verdict = Verdict("known", "hang", "not launched; --dsv4-known-hangs would launch it")
             return Finding(verdict, known.case, origin="known"), False
         pinned = self._replay(check, scope, known.case, _KNOWN_TRIES)
         pinned.origin = "known"
-        if pinned.verdict.kind == known.kind:
+        if pinned.verdict.kind in known.kinds:
             # Another kind of violation is not excused, but each hang would cost its deadline.
-            other = pinned if known.kind == "hang" else self._search(check, scope, known.kind)
+            other = pinned if hangs else self._search(check, scope, known.kinds)
             if other is not pinned and other.verdict.outcome in ("violation", "error"):
                 return other, False
             return _excused(pinned, pinned.case, pinned.verdict), False
@@ -95,7 +96,7 @@ class Runner:
             if pinned.verdict.outcome == "not-run":
                 return pinned, bool(_refusal(check, known.case))
             return self._search(check, scope), True
-        elsewhere = self._search(check, scope, known.kind)
+        elsewhere = self._search(check, scope, known.kinds)
         if elsewhere.excused and elsewhere.verdict.outcome == "pass":
             elsewhere.origin = "generated"
             return _excused(elsewhere, *elsewhere.excused[0]), False
@@ -106,7 +107,7 @@ class Runner:
             return Finding(Verdict("not-run", detail=reason))
         return self._start(check, scope).replay(case, tries)
 
-    def _search(self, check: Check, scope: Scope, excused: Kind | None = None) -> Finding:
+    def _search(self, check: Check, scope: Scope, excused: tuple[Kind, ...] = ()) -> Finding:
         clause, search = find_clause(check.clause), self._start(check, scope, excused)
         if not clause.source:
             return search.run(*self._cases(clause, scope))
@@ -125,7 +126,7 @@ class Runner:
     def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
         return clause.cases(scope), clause.pinned(scope) if self.settings.pinned else ()
 
-    def _start(self, check: Check, scope: Scope, excused: Kind | None = None) -> Search:
+    def _start(self, check: Check, scope: Scope, excused: tuple[Kind, ...] = ()) -> Search:
         settings, fault, clause = self.settings, check.target.fault, find_clause(check.clause)
         timeout = settings.timeout_on(scope.device)
         # A caught control needs no small case, except to prove that hangs and crashes get one.

@@ -30,14 +30,15 @@ _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]{0,200}"|'[^'\n]{0,200
 @dataclass(frozen=True)
 class _Fields:
     reason: str
-    kind: Kind = "wrong"
+    kind: tuple[Kind, ...] = ("wrong",)
     device: Device | None = None
 
 
 @dataclass(frozen=True)
 class Known:
     reason: str
-    kind: Kind
+    kinds: tuple[Kind, ...]
+    """One fault may show in several ways, as a read out of range does."""
     device: Device | None
     """Where the case must still fail. None for everywhere."""
     case: Case
@@ -105,6 +106,7 @@ def _entries(document: Any) -> Iterator[tuple[Key, dict[str, object]]]:
 def _entry(clause: str, entry: dict[str, object], folder: Path) -> Known:
     fields = build(_Fields, {k: v for k, v in entry.items() if k != "case"}, "key")
     require(fields.reason.strip(), "its reason is empty")
+    require(fields.kind, "its list of kinds is empty")
     require("case" in entry, "key 'case' is missing")
     given = entry["case"]
     if isinstance(given, str):

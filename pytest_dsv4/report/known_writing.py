@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import itertools
 import json
 import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.errors import BadInput, Kind
 from pytest_dsv4.core.plain import loosen, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for
@@ -50,10 +51,7 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
         for result in results:
             key = (result.target, result.clause)
             if result.outcome == "violation" and result.kind and not result.is_control:
-                seen = printable(result.detail.partition("\n")[0])[:300].strip() or result.kind
-                reason = old[key].reason if key in old else seen
-                case = case_for(result.clause, result.case)
-                new[key] = Known(reason, result.kind, result.device, case)
+                new[key] = _renewed(old.get(key), result, result.kind)
                 written += 1
             elif result.stale:
                 new.pop(key, None)
@@ -64,6 +62,14 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
         require(len(draft.encode()) <= MAX_KNOWN_BYTES, f"it would pass {MAX_KNOWN_BYTES} bytes")
     storage.write_text(path, draft)
     return written, len(old.keys() - new.keys())
+
+
+def _renewed(old: Known | None, result: Result, kind: Kind) -> Known:
+    if old and not result.stale and result.case_origin != "known":  # it holds, and there is more
+        return dataclasses.replace(old, kinds=tuple(dict.fromkeys((*old.kinds, kind))))
+    seen = printable(result.detail.partition("\n")[0])[:300].strip() or kind
+    case = case_for(result.clause, result.case)
+    return Known(old.reason if old else seen, (kind,), result.device, case)
 
 
 def _edited(text: str, old: KnownFailures, new: KnownFailures) -> str:
@@ -101,7 +107,12 @@ def _comments(text: str) -> Iterator[str]:
 
 
 def _entry(key: Key, known: Known) -> str:
-    values = {**vars(known), "case": loosen(known.case, defaults=False)}
+    values = {
+        "reason": known.reason,
+        "kind": list(known.kinds) if known.kinds[1:] else known.kinds[0],
+        "device": known.device,
+        "case": loosen(known.case, defaults=False),
+    }
     lines = (f"{name} = {_inline(value)}\n" for name, value in values.items() if value is not None)
     return f"[failures.{_inline(key[0])}.{_inline(key[1])}]\n{''.join(lines)}"
 
