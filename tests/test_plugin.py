@@ -239,6 +239,17 @@ def test_an_adapter_whose_target_has_moved_says_so(repo):
 
 
 @pytest.mark.parametrize(
+    ("elsewhere", "outcome"), [("", "not-run"), ("_DECODE_DSV4_DISPATCH = ()", "error")]
+)
+def test_a_probe_that_a_release_lacks_is_told_from_one_that_has_moved(repo, elsewhere, outcome):
+    repo.write("sglang/__init__.py", "")
+    repo.write("sglang/kernels/ops/attention/flash_mla_sm120.py", "_sparse_mla_sm120 = None")
+    repo.write("sglang/elsewhere.py", elsewhere)
+    repo.run("-k", "dispatch.pair-table")
+    assert repo.results()["dispatch.pair-table", "sglang/sm120-probe"]["outcome"] == outcome
+
+
+@pytest.mark.parametrize(
     ("source", "expected"),
     [
         (FIVE_LINES.replace("(scores, l", "(score, l", 1), "valid: scores, lengths, out, k,"),

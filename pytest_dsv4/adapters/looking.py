@@ -29,10 +29,10 @@ def version_of(engine: str, distribution: str | None = None) -> str:
         return f"{engine} of unknown version"
 
 
-def mentions(engine: str, file: str, text: str) -> bool:
-    """Whether one of the engine's files holds `text`: a way to tell absent from moved."""
-    path = folder_of(engine) / file
-    return path.is_file() and text in path.read_text(encoding="utf-8")
+def mentions(engine: str, files: str, text: str) -> bool:
+    """Whether a file that the glob matches holds `text`: a way to tell absent from moved."""
+    paths = folder_of(engine).glob(files)
+    return any(path.is_file() and text.encode() in path.read_bytes() for path in paths)
 
 
 def locate(name: str, *modules: str) -> Any:
