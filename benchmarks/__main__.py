@@ -30,7 +30,7 @@ def main() -> None:
     with contextlib.closing(Worker(given.device if given.device == "cpu" else None, 600)) as worker:
         hardware = worker.hardware()
     if hardware.device != "cuda" and (given.device == "cuda" or given.figure in _NEED_A_GPU):
-        parser.error(f"{given.figure} needs a GPU here, and torch sees none")
+        parser.error(f"{given.figure} needs a GPU, and the device is {hardware.name}")
     cores = len(os.sched_getaffinity(0))
     versions = ", ".join(f"{name} {version}" for name, version in hardware.versions.items())
     print(f"{hardware.name}, {cores} cores; {versions}", flush=True)

@@ -1,0 +1,44 @@
+"""The benchmarks measure what they say. Nothing here is timed."""
+
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+import torch
+
+from benchmarks import router_kernel, topk_kernels
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.reference.router.kernels import route
+
+
+def benchmark(*arguments):
+    command = [sys.executable, "-m", "benchmarks", "--device=cpu", "--processes=1", *arguments]
+    return subprocess.run(command, cwd=Path(__file__).parents[1], capture_output=True, text=True)
+
+
+def test_detection_counts_seeds_and_the_conventional_tests_catches():
+    run = benchmark("detection", "--seeds=2", "-k", "never-starts or names-no-setting")
+    assert "| gate | 2 | 2 | 2 | 1 |" in run.stdout, run.stderr
+
+
+def test_a_gpu_figure_is_refused_on_a_cpu():
+    run = benchmark("topk-kernels")
+    assert (run.returncode, "topk-kernels needs a GPU" in run.stderr) == (2, True)
+
+
+def test_no_top_k_is_timed_before_it_is_seen_to_be_right(interpreter):
+    def peer(largest):
+        return lambda scores, offsets, lengths, k, **_: scores.topk(k, largest=largest).indices
+
+    scores = torch.arange(2000.0).view(2, 1000)
+    assert len(topk_kernels.checked_calls(scores, 512, peer(largest=True))) == 4
+    with pytest.raises(Violation):
+        topk_kernels.checked_calls(scores, 512, peer(largest=False))
+
+
+def test_no_router_is_timed_before_it_is_seen_to_be_right(interpreter):
+    torch.manual_seed(0)
+    assert len(router_kernel.checked_calls(6, "cpu", route)) == 2
+    with pytest.raises(Violation):
+        router_kernel.checked_calls(6, "cpu", lambda logits, *rest: route(-logits, *rest))
