@@ -178,7 +178,7 @@ def short_lengths(metadata: MetadataTrial) -> None:
     "required",
     cases=Decodes(one(batches.bucketed)),
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
-    needs=[needs.ragged, allows("token_padding")],
+    needs=[needs.ragged, allows("token_padding"), allows("bucket_padding")],
 )
 def token_padding(metadata: MetadataTrial) -> None:
     """The tokens that pad a batch to its graph's bucket see nothing."""
@@ -203,7 +203,7 @@ def large_buckets(metadata: MetadataTrial) -> None:
     "hardened",
     cases=Decodes(one(batches.over_bucketed), at_request_limit=True),
     pinned=examples(example(3, ([5, 6], [3, 3], 8))),
-    needs=[needs.ragged, allows("token_padding")],
+    needs=[needs.ragged, allows("token_padding"), allows("bucket_padding")],
     weight=0.5,
 )
 def oversized_buckets(metadata: MetadataTrial) -> None:

@@ -47,6 +47,7 @@ TARGETS = {
     "no drafts": ragged(next_n=1, requires="block_table", max_context=1024),
     "one draft": ragged(next_n=2, compress_ratios=4, **CLAIMS),
     "pads with one": ragged(pad_length=1, token_padding=False, short_lengths=False, **CLAIMS),
+    "pads whole requests": ragged(bucket_padding=False, device_query_lengths=True),
     "no padding": plain(
         pad_length=None, token_padding=False, idle_batches=False, short_lengths=False
     ),
@@ -75,12 +76,20 @@ def test_cases_keep_to_the_limits_and_test_what_their_clause_says(name, device):
             assert case.steps[0].lengths[-1] == limits_of(target).pad_length
 
 
+def test_a_target_that_pads_whole_requests_gets_those_and_no_bucket():
+    target, refusal = declaration(TARGETS["pads whole requests"]), find_contract("metadata").refusal
+    assert refusal(example(3, ([5, 0], [3, 0], 6)), target) is None
+    assert refusal(example(3, ([5, 6], [3, 1], 4)), target) is None
+    assert "padding to a bucket" in refusal(example(3, ([5], [3], 6)), target)
+
+
 @pytest.mark.parametrize(
     ("declare", "message"),
     [
         (lambda: plain(pad_length=2), "pad_length must be 0, 1 or None"),
         (lambda: plain(token_padding=False), "pad_length must be 1 or None"),
         (lambda: ragged(ragged=False, varlen_graphs=True), "is about ragged batches"),
+        (lambda: ragged(bucket_padding=False, varlen_graphs=True), "is about buckets"),
         (lambda: ragged(next_n=1, device_query_lengths=True), "needs a next_n above 1"),
         (lambda: dsv4.pipeline(consumer(), plain()), "in order: metadata, topk"),
         (lambda: dsv4.pipeline(plain(devices="cpu"), consumer(devices="cuda")), "share a device"),

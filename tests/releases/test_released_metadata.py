@@ -24,7 +24,8 @@ def gate_outcomes(results):
 
 
 def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release):
-    clauses = "metadata.padding-requests or context-lengths or gate"
+    # Its runner never pads to a bucket, so that it mishandles one is no violation.
+    clauses = "metadata.padding-requests or context-lengths or token-padding or gate"
     results = release("vllm-0.27.1").verdicts("cpu", "--dsv4-target=vllm", "-k", clauses)
 
     assert violated(results) == {("native", "padding-requests")}

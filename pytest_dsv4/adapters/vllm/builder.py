@@ -102,9 +102,10 @@ class _Engine:
             with self.simulated():
                 claim = getattr(backend, "supports_device_cpu_query_lens_mismatch", lambda: False)
                 support = builder.get_cudagraph_support(deepest.vllm_config, deepest.kv_cache_spec)
-                keywords.update(
-                    device_query_lengths=bool(claim()), varlen_graphs=support.name == "ALWAYS"
-                )
+                varlen = support.name == "ALWAYS"
+                keywords.update(device_query_lengths=bool(claim()), varlen_graphs=varlen)
+            if not varlen:  # the runner pads only for a graph, and a live request picks that
+                keywords.update(bucket_padding=False, idle_batches=False)
         return keywords
 
 

@@ -26,6 +26,7 @@ class MetadataKeywords(Keywords):
     least_context: int = 0
     ragged: bool | None = None
     token_padding: bool = True
+    bucket_padding: bool = True
     idle_batches: bool = True
     short_lengths: bool = True
     # Claims.
@@ -60,6 +61,10 @@ class MetadataKeywords(Keywords):
         require(
             self.token_padding or not self.varlen_graphs or max(self.next_n) > 2,
             "with token_padding=False, varlen_graphs needs a next_n above 2",
+        )
+        require(
+            self.bucket_padding or not self.varlen_graphs,
+            "varlen_graphs is about buckets of tokens, so not with bucket_padding=False",
         )
         require(self.capturable or not self.varlen_graphs, "varlen_graphs needs capturable=True")
 
@@ -98,11 +103,13 @@ def _batch_refusal(batch: Batch, next_n: int, target: Target) -> str | None:
     requests = list(zip(batch.lengths, batch.queries, strict=True))
     short = {length for length, query in requests if length < query}
     told_depth = ragged or "max_query_len" in target.features
+    pads_tokens = batch.num_tokens > sum(batch.queries)
     return first_breach(
         {
             "a ragged batch": not ragged and not batch.uniform,
             "fewer than next_n tokens a request": not told_depth and batch.max_query_len != next_n,
-            "token padding": not limits.token_padding and batch.num_tokens > sum(batch.queries),
+            "token padding": not limits.token_padding and pads_tokens,
+            "padding to a bucket": not limits.bucket_padding and pads_tokens and not batch.uniform,
             "query lengths that only the device has": batch.cpu_queries is not None
             and not limits.device_query_lengths,
             "a length below its query's": not limits.short_lengths
