@@ -65,6 +65,12 @@ def test_one_command_writes_the_file_and_only_that_failure_is_excused(repo, run)
     assert (fixed.ret, read_known(known)) == (1, {})
 
 
+def test_a_written_reason_names_the_file_that_raised_and_not_its_folder(repo, run):
+    run("raise", "--dsv4-write-known=known.toml")
+    (entry,) = read_known(repo.path / "known.toml").values()
+    assert entry.reason.startswith("ValueError: no (at targets.py:")
+
+
 def test_a_clause_that_fails_in_two_ways_gets_both_kinds(repo, run):
     for status in (1, 1, 0):
         assert run("both", "--dsv4-write-known=known.toml", "--dsv4-profile=ci").ret == status

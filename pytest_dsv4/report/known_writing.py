@@ -37,6 +37,8 @@ _TABLE = re.compile(
     r"""(?m)(?:^[ \t]*\#.*\n)*^[ \t]*\[+[ \t]*["']?failures.*\n"""
     r"""(?:(?:^[ \t]*(?:\#.*)?\n)*^(?![ \t]*(?:\[+[ \t]*["']?failures|\#|\n)).*\n)*"""
 )
+# Where an exception was raised. The file is committed, and the folder is one machine's.
+_FOLDER = re.compile(r"(?<= \(at )/(?!.* \(at /).*/(?=[^/]*:\d+\)$)")
 _STRING_OR_COMMENT = re.compile(
     r'''"""(?:\\.|[^\\])*?"""|\'\'\'.*?\'\'\'|"(?:\\.|[^"\\\n])*"|'[^'\n]*'|(\#[^\n]*)''', re.DOTALL
 )
@@ -67,7 +69,8 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
 def _renewed(old: Known | None, result: Result, kind: Kind) -> Known:
     if old and not result.stale and result.case_origin != "known":  # it holds, and there is more
         return dataclasses.replace(old, kinds=tuple(dict.fromkeys((*old.kinds, kind))))
-    seen = printable(result.detail.partition("\n")[0])[:300].strip() or kind
+    first_line = _FOLDER.sub("", result.detail.partition("\n")[0])
+    seen = printable(first_line)[:300].strip() or kind
     case = case_for(result.clause, result.case)
     return Known(old.reason if old else seen, (kind,), result.device, case)
 
