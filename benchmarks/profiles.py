@@ -27,15 +27,21 @@ def measure(options: Options) -> None:
         ("Profile", "Processes", "Cases", "Seconds"),
         ([label, processes, run.cases, run.seconds] for label, run in runs.items()),
     )
+    for profile in ("ci", "smoke"):
+        _print_shares(profile, runs[profile])
+
+
+def _print_shares(profile: str, run: Run) -> None:
     milliseconds: Counter[str] = Counter()
     cases: Counter[str] = Counter()
-    for result in runs["ci"].results:
+    for result in run.results:
         milliseconds[result.contract] += round(1000 * result.seconds)
         cases[result.contract] += result.cases
+    total = milliseconds.total()
     print_table(
-        ("Contract", "Cases at ci", "ms a case", "Share of the time"),
+        ("Contract", f"Cases at {profile}", "ms a case", f"Share of {total / 1000:.0f} s"),
         (
-            [name, cases[name], spent / cases[name], f"{spent / milliseconds.total():.0%}"]
+            [name, cases[name], spent / cases[name], f"{spent / total:.0%}"]
             for name, spent in milliseconds.most_common()
             if cases[name]
         ),
