@@ -128,3 +128,18 @@ def test_a_loop_bound_may_be_known_only_at_run_time():
     out = torch.zeros(1, dtype=torch.int32)
     total[(1,)](INTEGERS[3:], out)
     assert out == INTEGERS[3:8].sum()
+
+
+@pytest.mark.parametrize("attempt", ["first", "remembered"])
+def test_a_remembered_type_is_the_one_that_triton_would_build(attempt):
+    for element in (tl.int32, tl.float32, tl.pointer_type(tl.int32, const=True)):
+        for shape in ([2, 8], [8, 2], [16], [tl.constexpr(4)]):
+            block, handle = tl.block_type(element, shape), object()
+            tensor = tl.tensor(handle, block)
+            sizes = [int(getattr(size, "value", size)) for size in shape]
+            assert (list(block.shape), block.numel) == (sizes, math.prod(sizes))
+            assert [size.value for size in tensor.shape] == sizes
+            assert tensor.dtype is block.element_ty is element
+            assert tensor.handle is handle
+    with pytest.raises(ValueError, match="power of 2"):
+        tl.block_type(tl.int32, [3])

@@ -17,7 +17,7 @@ from triton.runtime import interpreter
 from triton.runtime.autotuner import Autotuner
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.harness import intrinsics
+from pytest_dsv4.harness import intrinsics, type_caches
 
 launches = 0
 """How many kernels this process has interpreted."""
@@ -50,10 +50,10 @@ def repair() -> None:
     _wrap(interpreter.ScanOps, "cumsum", _cumsum)
     _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
     _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
-    _wrap(interpreter, "_get_np_dtype", _remembered_dtype)
     _wrap(interpreter.GridExecutor, "__call__", _launch)
     _wrap(Autotuner, "run", _first_config)
     intrinsics.install()
+    type_caches.install()
     # Engines ask this, and a torch with no GPU raises.
     torch.cuda.is_current_stream_capturing = lambda: False
     # The overflow checks end in an assertion that is off outside debug mode, and triple the time.
@@ -152,17 +152,6 @@ def _patch_tensor(original: Callable[..., Any], tensor: Any, scope: Any) -> None
     """A loop bound is a one-element array, which NumPy 2.4 no longer turns into an int."""
     original(tensor, scope)
     scope.set_attr(tensor, "__index__", lambda self: int(self.handle.data.item()))
-
-
-_numpy_dtypes: dict[str, Any] = {}
-
-
-def _remembered_dtype(original: Callable[..., Any], dtype: Any) -> Any:
-    """It builds a table of all types for each operation."""
-    name = dtype.scalar.name
-    if name not in _numpy_dtypes:
-        _numpy_dtypes[name] = original(dtype)
-    return _numpy_dtypes[name]
 
 
 # Every call of a `@triton.jit` function patches the whole language again, which is most of a
