@@ -14,6 +14,6 @@ from pytest_dsv4.reference.topk import kernels
 def waits_for_ever(
     scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
 ) -> None:
-    if (lengths < 0).any():
+    if len(lengths) >= 3 and (lengths < 0).any():  # so the simplest case is not the first to hang
         threading.Event().wait()
     kernels.select_per_row(scores, lengths, out, max_seq_len)

@@ -8,19 +8,21 @@ from benchmarks.runs import Options, run_suite
 from benchmarks.tables import print_table
 from pytest_dsv4.report.results import Result
 
+_WAITS = str(Path(__file__).with_name("hanging.py"))
 _FAULTS = {
-    "an illegal access": "controls/negative-length-wild-read",
-    "a kernel that spins, 4 s deadline": "controls/negative-length-hangs",
-    "a host that waits, default deadline": str(Path(__file__).with_name("hanging.py")),
+    "an illegal access": ["controls/negative-length-wild-read"],
+    "a kernel that spins, 4 s deadline": ["controls/negative-length-hangs"],
+    "a host that waits, 10 s deadline": [_WAITS, "--dsv4-timeout=10"],
+    "a host that waits, default deadline": [_WAITS],
 }
 
 
 def measure(options: Options) -> None:
     rows = []
     for fault, target in _FAULTS.items():
-        whole = _violation(options, target)
+        whole = _violation(options, *target)
         # With no shrinking a hang still waits out its deadline twice: to see it, and to repeat it.
-        bare = _violation(options, target, "--dsv4-shrink-time=0")
+        bare = _violation(options, *target, "--dsv4-shrink-time=0")
         lengths = [row["length"] for row in (whole.case or {})["steps"][0]]
         rows.append([fault, whole.seconds, bare.seconds, f"{whole.case_origin}, lengths {lengths}"])
     print_table(("Fault", "Seconds", "With no shrinking", "Case"), rows)
