@@ -1,4 +1,4 @@
-"""Peak memory on the reference under ci, and under soak, which has ten times the cases or more."""
+"""Peak memory on the reference under ci, and under soak, with about ten times the cases."""
 
 from __future__ import annotations
 
