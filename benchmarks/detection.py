@@ -7,50 +7,39 @@ import itertools
 import multiprocessing
 import os
 import sys
-from collections import Counter
 from collections.abc import Collection, Sequence
 from concurrent.futures import ThreadPoolExecutor
 
-from benchmarks.runs import Options, run_suite
+from benchmarks.catching import Control, catches
+from benchmarks.runs import Options
 from benchmarks.tables import print_table
 from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import AdapterError, NotRun
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.harness import loading
 
-Control = tuple[str, str]
-"""A contract, and a target's name."""
-
 _DEADLINE = 300
 _BROKEN_TEST = 3
 
 
 def measure(options: Options) -> None:
-    caught: Counter[Control] = Counter()
-    for seed in range(options.seed, options.seed + options.seeds):
-        run = run_suite(
-            options,
-            *("--dsv4-controls", "--dsv4-no-pinned", "--dsv4-shrink-time=0", "-m", "control"),
-            seed=seed,
-            processes=options.processes,
-        )
-        ran = [result for result in run.results if result.outcome != "not-run"]
-        caught.update({(r.contract, r.target): int(not r.fails_run) for r in ran})
-        missed = [result.target for result in ran if result.fails_run]
-        print(f"seed {seed}: {run.seconds:.0f} s, missed {missed or 'none'}", file=sys.stderr)
-    conventionally = conventionally_caught(options, caught.keys())
+    seeds = range(options.seed, options.seed + options.seeds)
+    shares = catches(options, seeds)
+    conventionally = conventionally_caught(options, shares.keys())
 
     def row(label: str, controls: Collection[Control]) -> list[object]:
-        counts = [caught[control] for control in controls]
-        always, usually = counts.count(options.seeds), len(conventionally & {*controls})
-        return [label, len(controls), always, min(counts), usually]
+        counts = [len(shares[control]) for control in controls]
+        latest = max((share for control in controls for share in shares[control]), default=1)
+        always, usually = counts.count(len(seeds)), len(conventionally & {*controls})
+        return [label, len(controls), always, min(counts), f"{latest:.0%}", usually]
 
-    contracts = dict.fromkeys(contract for contract, _ in sorted(caught))
+    contracts = dict.fromkeys(contract for contract, _ in sorted(shares))
+    caught = (f"Caught in all {len(seeds)} seeds", "Fewest seeds", "Latest catch")
     print_table(
-        ("Contract", "Controls", f"Caught in all {options.seeds} seeds", "Fewest", "Conventional"),
+        ("Contract", "Controls", *caught, "Conventional"),
         [
-            *(row(name, [c for c in caught if c[0] == name]) for name in contracts),
-            row("all", caught),
+            *(row(name, [c for c in shares if c[0] == name]) for name in contracts),
+            row("all", shares),
         ],
     )
 

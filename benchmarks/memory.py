@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import contextlib
-import subprocess
 
 import psutil
+import pynvml
 
 from benchmarks.runs import REFERENCE, Options, run_suite
 from benchmarks.tables import print_table
@@ -14,13 +14,21 @@ _MIB = 2**20
 
 
 class _Peaks:
-    """In MiB, sampled. The GPU's is what it holds beyond what it held at the start."""
+    """The most that one process holds, in MiB, sampled."""
 
     def __init__(self, on_gpu: bool) -> None:
         self.pytest = self.worker = self.gpu = 0
-        self._gpu_before = _gpu_memory() if on_gpu else None
+        if on_gpu:
+            pynvml.nvmlInit()
+        count = pynvml.nvmlDeviceGetCount() if on_gpu else 0
+        self._gpus = [pynvml.nvmlDeviceGetHandleByIndex(number) for number in range(count)]
 
     def sample(self, pid: int) -> None:
+        on_gpu = {
+            process.pid: (process.usedGpuMemory or 0) // _MIB
+            for gpu in self._gpus
+            for process in pynvml.nvmlDeviceGetComputeRunningProcesses(gpu)
+        }
         with contextlib.suppress(psutil.NoSuchProcess):
             root = psutil.Process(pid)
             for process in (root, *root.children(recursive=True)):
@@ -29,8 +37,7 @@ class _Peaks:
                     self.worker = max(self.worker, size)
                 else:
                     self.pytest = max(self.pytest, size)
-        if self._gpu_before is not None:
-            self.gpu = max(self.gpu, _gpu_memory() - self._gpu_before)
+                self.gpu = max(self.gpu, on_gpu.get(process.pid, 0))
 
 
 def measure(options: Options) -> None:
@@ -41,13 +48,9 @@ def measure(options: Options) -> None:
             options,
             # That clause is large by design, and only soak has it.
             *(REFERENCE, f"--dsv4-profile={profile}", "--deselect=dsv4/test_topk.py::topk.huge"),
-            processes=1 if on_gpu else options.processes,
+            processes=options.processes,
             watch=peaks.sample,
         ).passed()
-        rows.append([profile, run.cases, peaks.pytest, peaks.worker, peaks.gpu if on_gpu else ""])
+        # In a container, the driver may know the processes by other ids.
+        rows.append([profile, run.cases, peaks.pytest, peaks.worker, peaks.gpu or "none seen"])
     print_table(("Profile", "Cases", "pytest, MiB", "Worker, MiB", "GPU, MiB"), rows)
-
-
-def _gpu_memory() -> int:
-    query = ["nvidia-smi", "--query-gpu=memory.used", "--format=csv,noheader,nounits"]
-    return sum(map(int, subprocess.check_output(query, text=True).split()))

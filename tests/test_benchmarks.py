@@ -1,5 +1,6 @@
 """The benchmarks measure what they say. Nothing here is timed."""
 
+import re
 import subprocess
 import sys
 from pathlib import Path
@@ -19,7 +20,7 @@ def benchmark(*arguments):
 
 def test_detection_counts_seeds_and_the_conventional_tests_catches():
     run = benchmark("detection", "--seeds=2", "-k", "never-starts or names-no-setting")
-    assert "| gate | 2 | 2 | 2 | 1 |" in run.stdout, run.stderr
+    assert re.search(r"\| gate \| 2 \| 2 \| 2 \| \d+% \| 1 \|", run.stdout), run.stderr
 
 
 def test_a_gpu_figure_is_refused_on_a_cpu():

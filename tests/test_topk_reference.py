@@ -43,7 +43,7 @@ class ConcurrentLaunch:
 
 
 def test_a_group_of_programs_shares_a_row(monkeypatch):
-    steps = {"members_for": lambda longest, device: 3, "resident_programs": lambda device: 3}
+    steps = {"members_for": lambda *sizes: 3, "resident_programs": lambda device: 3}
     copy = fresh_copy(kernels, steps)
     copy.persistent_kernel = ConcurrentLaunch(copy.persistent_kernel, monkeypatch)
     # Few values, so that the ties at rank k lie with all three members.

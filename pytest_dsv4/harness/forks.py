@@ -11,6 +11,7 @@ import sys
 import tempfile
 from multiprocessing.connection import Connection, Pipe
 
+from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.harness import lifeline, server
 
 
@@ -79,13 +80,13 @@ class ForkServer:
 class Child:
     """One forked worker process."""
 
-    def __init__(self, parent: ForkServer, interprets: bool) -> None:
+    def __init__(self, parent: ForkServer, device: Device | None) -> None:
         self._server = parent
         self.log = Log()
         self.connection: Connection
         self.connection, theirs = Pipe()
         life, self._life = lifeline.create()
-        request = server.FORK_INTERPRETER if interprets else server.FORK
+        request = server.FORK[device]
         try:
             self.pid = int(parent.ask(request, (theirs.fileno(), life, self.log.file.fileno())))
         except BaseException:

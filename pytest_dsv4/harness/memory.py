@@ -26,5 +26,5 @@ def reserve(size: int, device: torch.device) -> None:
 
 def trim() -> None:
     """Give back what earlier cases cached. Each graph has a pool that no other reuses."""
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > 2 * _GIB:  # type: ignore[no-untyped-call]
+    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > _GIB:  # type: ignore[no-untyped-call]
         torch.cuda.empty_cache()

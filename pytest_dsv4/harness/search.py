@@ -6,6 +6,7 @@ import contextlib
 import itertools
 import tempfile
 import time
+import zlib
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
@@ -23,6 +24,11 @@ _MOST_STALE_ROUNDS = 5  # in a row, and the strategy is taken to have no new cas
 _RACE_TRIES = 6
 _MOST_EXCUSED = 10  # each may cost a worker
 _LEAST_HANG_SECONDS = 1.0
+
+
+def seed_for(clause: str, run_seed: int) -> int:
+    """The same for every target, so that two releases meet the same cases."""
+    return run_seed << 32 | zlib.crc32(clause.encode())
 
 
 @dataclass(frozen=True)

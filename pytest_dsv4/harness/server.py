@@ -1,6 +1,6 @@
 """The fork server's process: imports torch once, then forks a worker on each request.
 
-It never opens CUDA, and imports Triton only once the run has settled on the CPU.
+It never opens CUDA, and imports Triton only once the run has settled on a device.
 """
 
 from __future__ import annotations
@@ -18,7 +18,9 @@ from multiprocessing.connection import Connection
 
 from pytest_dsv4.harness import lifeline
 
-FORK, FORK_INTERPRETER, REAP = b"F", b"I", b"R"
+FORK = {None: b"F", "cpu": b"I", "cuda": b"C"}
+"""By the worker's device."""
+REAP = b"R"
 NO_STATUS = b"?"
 _REAP_SECONDS = 30
 
@@ -36,8 +38,10 @@ def main() -> None:
         if request.startswith(REAP):
             control.send(_reap(int(request[1:])))
             continue
-        if request == FORK_INTERPRETER:
+        if request == FORK["cpu"]:
             _import_interpreter()
+        elif request == FORK["cuda"]:
+            _import_compiler()
         pid = os.fork()
         if pid == 0:
             try:
@@ -58,6 +62,15 @@ def _import_interpreter() -> None:
     with contextlib.suppress(Exception):  # the worker will try again, and can say what is wrong
         importlib.import_module("pytest_dsv4.harness.interpreter")
         importlib.import_module("triton.experimental.gluon")  # as the first launch would
+    gc.freeze()
+
+
+@functools.cache
+def _import_compiler() -> None:
+    os.environ.pop("TRITON_INTERPRET", None)
+    with contextlib.suppress(Exception):  # it only saves time
+        # Triton hashes its own library before a process's first launch, for half a second.
+        importlib.import_module("triton.runtime.cache").triton_key()
     gc.freeze()
 
 

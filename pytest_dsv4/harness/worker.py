@@ -144,7 +144,7 @@ class Worker:
         if self._server and not self._server.alive:
             self.close()
         self._server = self._server or ForkServer()
-        child = Child(self._server, interprets=self.device == "cpu")
+        child = Child(self._server, self.device)
         child.connection.send(Setup(self.device, self._environment, self._folder, self._path))
         return child
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
-import zlib
 from collections.abc import Iterable
 
 from hypothesis.errors import Unsatisfiable
@@ -18,7 +17,7 @@ from pytest_dsv4.core.plain import loosen
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.loading import one_line
 from pytest_dsv4.harness.messages import Hardware
-from pytest_dsv4.harness.search import Budget, Finding, Search
+from pytest_dsv4.harness.search import Budget, Finding, Search, seed_for
 from pytest_dsv4.harness.worker import Executor
 from pytest_dsv4.plugin.plan import Check, Plan
 from pytest_dsv4.plugin.progress import Progress
@@ -135,7 +134,7 @@ class Runner:
             cases=settings.profile.cases_for(scope.device, clause.weight),
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
             shrink_seconds=0 if idle else settings.shrink_seconds,
-            seed=settings.seed << 32 | zlib.crc32(clause.id.encode()),
+            seed=seed_for(clause.id, settings.seed),
             confirm=not idle,
             excused=excused,
         )

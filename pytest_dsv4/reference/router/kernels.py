@@ -85,7 +85,7 @@ def pack(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
     return (ids << 16) | weights.to(tl.bfloat16).to(tl.uint16, bitcast=True).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["rows", "experts", "packed_stride"])
+@triton.jit(do_not_specialize=["rows", "packed_stride"])
 def router_kernel(
     logits: tl.tensor,
     bias: tl.tensor,
@@ -94,12 +94,12 @@ def router_kernel(
     ids: tl.tensor,
     packed: tl.tensor,
     rows: tl.tensor,
-    experts: tl.tensor,
     scale: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
     bias_stride: tl.tensor,
     packed_stride: tl.tensor,
+    EXPERTS: tl.constexpr,
     TOP_K: tl.constexpr,
     SCORING: tl.constexpr,
     ROWS: tl.constexpr,
@@ -110,7 +110,7 @@ def router_kernel(
 ) -> None:
     row = tl.program_id(0) * ROWS + tl.arange(0, ROWS)[:, None]
     expert, slot = tl.arange(0, LANES)[None, :], tl.arange(0, SLOTS)[None, :]
-    exists = expert < experts
+    exists = expert < EXPERTS  # a constant, so the compiler drops the lanes past it
     shift = first_load(bias + expert * bias_stride, exists, WAITS)
     live = is_live(row, rows, live_rows)
     first = logits + row.to(tl.int64) * row_stride
@@ -178,8 +178,9 @@ def route(
     per_program = 1 if logits.is_cuda else 16
     if rows:
         router_kernel[(triton.cdiv(rows, per_program),)](
-            logits, bias, live_rows, weights, ids, packed, rows, experts, scale,
+            logits, bias, live_rows, weights, ids, packed, rows, scale,
             *logits.stride(), bias.stride(0), 0 if packed is None else packed.stride(0),
+            EXPERTS=experts,
             TOP_K=top_k,
             SCORING=scoring,
             ROWS=per_program,

@@ -23,7 +23,8 @@ TALLIES = tl.constexpr(3 * 256)
 BARRIER = tl.constexpr(3 * 256 + 2 * 32)
 GROUP_WORDS = tl.constexpr(1024)
 
-_SCORES_PER_MEMBER = 8192
+_LEAST_SHARE, _MOST_SHARE = 2048, 32768  # of a row's scores, for one member
+_BLOCK, _WARPS = 4096, 16
 _SIZES = ["rows", "k", "stride", "bound", "pages", "page_size", "members"]
 
 
@@ -326,8 +327,8 @@ def arguments(
         "pages": 0 if page_table is None else page_table.stride(0),
         "page_size": page_size or 1,
         # The interpreter pays for each operation, and little for each element.
-        "BLOCK": 2048 if scores.is_cuda else 8192,
-        "num_warps": 8,
+        "BLOCK": _BLOCK if scores.is_cuda else 8192,
+        "num_warps": _WARPS,
     }
 
 
@@ -352,11 +353,13 @@ def resident_programs(device: torch.device) -> int:
     return 2
 
 
-def members_for(longest: int, device: torch.device) -> int:
+def members_for(rows: int, longest: int, device: torch.device) -> int:
+    """Enough to fill the GPU, as far as each share is worth its meetings."""
     if device.type != "cuda":
         return 1  # the interpreter runs programs in turn, so a barrier between two never opens
-    wanted = -(-longest // _SCORES_PER_MEMBER)
-    return max(1, min(wanted, int(MAX_MEMBERS.value), resident_programs(device)))
+    programs = resident_programs(device)
+    wanted = max(min(programs // rows, longest // _LEAST_SHARE), -(-longest // _MOST_SHARE))
+    return max(1, min(wanted, int(MAX_MEMBERS.value), programs))
 
 
 def reset(workspace: torch.Tensor) -> None:
@@ -380,7 +383,7 @@ class Persistent:
         page_table: torch.Tensor | None = None,
         page_size: int | None = None,
     ) -> None:
-        members = members_for(min(scores.shape[1], max_seq_len), scores.device)
+        members = members_for(len(out), min(scores.shape[1], max_seq_len), scores.device)
         groups = min(out.shape[0], resident_programs(scores.device) // members)
         shared = arguments(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
         reset(self.workspace[:groups])

@@ -1,0 +1,85 @@
+"""Searches for each control's fault under many seeds, with the budget of `ci` and no pinned case.
+
+One worker serves all the seeds of a control: on a GPU, starting one costs more than a search.
+"""
+
+from __future__ import annotations
+
+import functools
+import multiprocessing
+import subprocess
+import sys
+from collections.abc import Sequence
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+from benchmarks.runs import Options, suite_command
+from pytest_dsv4.core.clauses import Scope, find_clause
+from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.profiles import PROFILES
+from pytest_dsv4.core.targets import Target
+from pytest_dsv4.harness.search import Budget, Search, seed_for
+from pytest_dsv4.harness.worker import Worker
+from pytest_dsv4.plugin import ids
+
+Control = tuple[str, str]
+"""A contract, and a target's name."""
+
+_DEADLINE, _LOAD_DEADLINE = 60, 600
+
+
+def catches(options: Options, seeds: Sequence[int]) -> dict[Control, list[float]]:
+    """For each seed that caught a control, the share of its clause's cases that this took."""
+    tasks = []
+    for target in _controls(options):
+        hangs = target.fault and "hang" in target.fault.kinds  # so its seeds wait side by side
+        tasks += [(target, [seed]) for seed in seeds] if hangs else [(target, list(seeds))]
+    shares: dict[Control, list[float]] = {}
+    with ProcessPoolExecutor(options.processes, multiprocessing.get_context("spawn")) as pool:
+        found = pool.map(functools.partial(_search, options.device), *zip(*tasks, strict=True))
+        for (target, _), caught in zip(tasks, found, strict=True):
+            shares.setdefault((target.contract, target.name), []).extend(caught)
+    return shares
+
+
+def _controls(options: Options) -> list[Target]:
+    """Those that `-k` leaves, and that can run on the device."""
+    command = suite_command(options, "--dsv4-controls", "-m", "control", "--collect-only")
+    listed = subprocess.run(command, capture_output=True, text=True, check=False)
+    tests = filter(None, (ids.parse(line, Path.cwd()) for line in listed.stdout.splitlines()))
+    chosen = {(test.contract, test.target) for test in tests}
+    controls = [
+        target
+        for target in _worker(options.device).discover("pytest_dsv4.controls").targets
+        if target.fault
+        and (target.contract, target.name) in chosen
+        and not find_clause(target.fault.clause).obstacle(Scope(target, options.device, "ci"))
+    ]
+    if not controls:
+        raise SystemExit(f"no control can run:\n{listed.stdout[-1000:]}{listed.stderr}")
+    return controls
+
+
+@functools.cache
+def _worker(device: Device) -> Worker:
+    return Worker(device, _LOAD_DEADLINE)
+
+
+def _search(device: Device, target: Target, seeds: Sequence[int]) -> list[float]:
+    fault, worker, shares = target.fault, _worker(device), []
+    assert fault is not None
+    clause = find_clause(fault.clause)
+    cases = PROFILES["ci"].cases_for(device, clause.weight)
+    judge = functools.partial(worker.judge, target, clause.id)
+    for seed in seeds:
+        budget = Budget(cases, fault.timeout or _DEADLINE, 0, seed_for(clause.id, seed), False)
+        search = Search(judge, worker.reset, budget)
+        finding = search.run(clause.cases(Scope(target, device, "ci")), ())
+        verdict = finding.verdict
+        if verdict.kind in fault.kinds and verdict.stage == fault.stage:
+            shares.append(finding.cases / cases)
+        else:
+            print(f"seed {seed} missed {target.name}: {verdict}", file=sys.stderr)
+    latest = f"{max(shares, default=1) * cases:.0f} of {cases}"
+    print(f"{target.name}: {len(shares)} of {len(seeds)} seeds, by case {latest}", file=sys.stderr)
+    return shares
