@@ -20,10 +20,12 @@ from pytest_dsv4.report.reports import read_report
 _ROOT = Path(__file__).parents[1]
 _LEFT_OUT = {
     # Lengths out of range can wedge a GPU under this one kernel.
-    "vllm-0.27.1": "not (hardened and persistent)",
+    "vllm-0.27.1": "(hardened or pipeline) and persistent",
     # Its module imports only with all the packages, and the versions, that the release pins.
-    "sglang-0.5.19": "not torch-paged",
-    "sglang-0.5.20": "not torch-paged",
+    "sglang-0.5.19": "torch-paged",
+    "sglang-0.5.20": "torch-paged",
+    # So does it on any GPU. The other two are host logic, with the same verdicts on a CPU.
+    "cuda": "torch-paged or test_gate or test_dispatch",
 }
 
 
@@ -51,10 +53,11 @@ def _run(folder: Path, name: str, device: str) -> Path:
     report = _ROOT / "dsv4-report" / name
     (report / "report.json").unlink(missing_ok=True)
     path = [folder / name, folder / "deps", _ROOT / "tests/releases/site", _ROOT]
+    kept = " and ".join(f"not ({_LEFT_OUT[key]})" for key in (name, device) if key in _LEFT_OUT)
     subprocess.run(
         [
             *(sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "--dsv4-only", "-q", "--tb=no"),
-            *("-nauto", "--maxprocesses=4", "--dist=worksteal", "-k", _LEFT_OUT.get(name, "")),
+            *("-nauto", "--maxprocesses=4", "--dist=worksteal", "-k", kept),
             f"--dsv4-target={name.partition('-')[0]}",
             f"--dsv4-device={device}",
             f"--dsv4-report={report}",

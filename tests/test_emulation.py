@@ -2,6 +2,10 @@
 
 import contextlib
 import ctypes
+import os
+import subprocess
+import sys
+import textwrap
 
 import pytest
 import torch
@@ -109,3 +113,21 @@ def test_native_code_is_not_blamed_for_what_was_not_recorded(interpreter):
     subject = Subject("cpu")
     emulation.capture(subject, lambda: ctypes.memmove(out.data_ptr(), source, 12), [x, out])
     assert "native code" in subject.blind_spot
+
+
+@pytest.mark.gpu
+def test_later_work_waits_for_the_side_stream():
+    """Otherwise memory that it has yet to write is handed out again, as to a guard's mask."""
+    program = """
+        import torch
+        from pytest_dsv4.harness import graphs, producers
+
+        for _ in range(3):  # the first turn loads the kernels, which waits for the device
+            flag = torch.zeros(1, device="cuda")
+            with graphs.on_side_stream(flag.device):
+                producers.delay_stream()
+                flag.fill_(1)
+            assert flag.item() == 1
+    """
+    environment = {**os.environ, "TRITON_INTERPRET": "0"}
+    subprocess.run([sys.executable, "-c", textwrap.dedent(program)], env=environment, check=True)

@@ -88,3 +88,31 @@ def test_cases_are_fresh_draws_and_not_variations_of_one_another():
 
 def test_a_strategy_with_few_cases_ends_when_it_has_given_them():
     assert sorted(judged_by(st.sampled_from(range(5)), 100)) == [0, 1, 2, 3, 4]
+
+
+def test_each_case_begins_before_the_next_is_drawn_and_is_judged_once():
+    events = []
+
+    def note(what):
+        return lambda case, *_: events.append((what, case)) or (case if what == "drawn" else PASS)
+
+    numbers = itertools.count()
+    strategy = st.integers().map(lambda _: next(numbers)).map(note("drawn"))
+    budget = Budget(cases=20, timeout=10, shrink_seconds=0, seed=0)
+    Search(note("judged"), lambda: None, budget, note("begun")).run(strategy, ())
+
+    steps = [[("begun", n), ("drawn", n + 1), ("judged", n)] for n in range(20)]
+    assert events == [("drawn", 0), *itertools.chain(*steps)]
+
+
+def test_a_failure_in_any_place_of_a_round_shrinks():
+    strategy = st.sampled_from(range(10**6))
+    for fails_from in range(1, 20):
+        turns = itertools.count()
+
+        def judge(n, timeout, turns=turns, fails_from=fails_from):
+            return WRONG if next(turns) >= fails_from and n >= 1 else PASS
+
+        budget = Budget(cases=fails_from + 1, timeout=10, shrink_seconds=30, seed=0)
+        finding = Search(judge, lambda: None, budget).run(strategy, ())
+        assert (finding.cases, finding.case, finding.origin) == (fails_from + 1, 1, "shrunk")

@@ -26,6 +26,8 @@ def on_side_stream(device: torch.device) -> Iterator[None]:
     torch.cuda.synchronize()
     with torch.cuda.stream(_side_stream()):
         yield
+    # Or memory that the side stream has yet to write could be handed out again on this one.
+    torch.cuda.current_stream().wait_stream(_side_stream())
 
 
 def capture(

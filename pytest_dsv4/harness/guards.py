@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 import operator
+from collections.abc import Sequence
 
 import torch
 
@@ -63,19 +64,22 @@ class Guarded:
         self._memory.fill_(self._fill)
 
     def check(self) -> None:
+        check_all([self])
+
+    def _strays(self) -> torch.Tensor:
         now, before = as_integers(self._memory), as_integers(self._twin)
         changed = now != before
         if self.scratch:
             changed[MARGIN : MARGIN + self._size] = False
         elif self._writable:
             changed.as_strided(*self._layout).fill_(False)
-        if changed.any():
-            at = first_true(changed)
-            raise Violation(
-                "stray-write",
-                f"wrote {self._memory[at].item()!r} to {self._place(at - MARGIN)}, "
-                f"which held {self._twin[at].item()!r}",
-            )
+        return changed
+
+    def _describe(self, at: int) -> str:
+        return (
+            f"wrote {self._memory[at].item()!r} to {self._place(at - MARGIN)}, "
+            f"which held {self._twin[at].item()!r}"
+        )
 
     def _place(self, offset: int) -> str:
         shape, strides, _ = self._layout
@@ -88,3 +92,12 @@ class Guarded:
             index[axis] = max(0, min(offset // strides[axis], shape[axis] - 1))
             offset -= index[axis] * strides[axis]
         return f"{'the gap after ' if offset else ''}{self.name}{index}"
+
+
+def check_all(buffers: Sequence[Guarded]) -> None:
+    """Check buffers of one device, with one wait for it."""
+    strays = [buffer._strays() for buffer in buffers]
+    found = torch.stack([mask.any() for mask in strays]).tolist()
+    if any(found):
+        first = found.index(True)
+        raise Violation("stray-write", buffers[first]._describe(first_true(strays[first])))

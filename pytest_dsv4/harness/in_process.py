@@ -37,6 +37,9 @@ class InProcess:
     def fingerprint(self, contract: str, case: Case) -> str | None:
         return self.service.fingerprint(contract, case)
 
+    def begin(self, target: Target, clause: str, case: Case) -> None:
+        """Nothing runs beside this process."""
+
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
         return self.service.judge(target, clause, case)
 

@@ -26,5 +26,7 @@ def reserve(size: int, device: torch.device) -> None:
 
 def trim() -> None:
     """Give back what earlier cases cached. Each graph has a pool that no other reuses."""
-    if torch.cuda.is_initialized() and torch.cuda.memory_reserved() > _GIB:  # type: ignore[no-untyped-call]
+    # Empty until CUDA is open. `memory_reserved` would flatten it first, at a twentieth of a case.
+    statistics = torch.cuda.memory_stats_as_nested_dict()
+    if statistics and statistics["reserved_bytes"]["all"]["current"] > _GIB:
         torch.cuda.empty_cache()

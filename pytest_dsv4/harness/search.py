@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import itertools
 import tempfile
 import time
@@ -71,7 +72,11 @@ class _Fails(Exception):
 
 
 class _Stop(BaseException):
-    """Leaves Hypothesis at once. It lets a `BaseException` through."""
+    """Ends the search at once. Hypothesis lets a `BaseException` through."""
+
+
+class _Enough(BaseException):
+    """Ends the drawing: a case has failed, or the budget is spent."""
 
 
 @contextlib.contextmanager
@@ -88,13 +93,23 @@ def _scratch_storage() -> Iterator[None]:
 
 class Search:
     def __init__(
-        self, judge: Callable[[Case, float], Verdict], reset: Callable[[], None], budget: Budget
+        self,
+        judge: Callable[[Case, float], Verdict],
+        reset: Callable[[], None],
+        budget: Budget,
+        begin: Callable[[Case], None] = lambda case: None,
     ) -> None:
-        """`judge` runs one case under a deadline, and `reset` gets it a fresh worker."""
+        """`judge` runs one case under a deadline, and `reset` gets it a fresh worker.
+
+        `begin` is told the case that `judge` gets next, so that it runs while another is drawn.
+        """
         self.finding = Finding()
         self._judge = judge
         self._reset = reset
+        self._begin = begin
         self._budget = budget
+        self._begun: list[Case] = []
+        self._begun_in_round = 0
         self._fails: dict[Case, Verdict | None] = {}
         self._first: tuple[Case, Verdict] | None = None
         self._first_origin = ""
@@ -121,25 +136,54 @@ class Search:
         return self.finding
 
     def _generate(self, strategy: SearchStrategy[Case]) -> None:
+        with _scratch_storage():
+            with contextlib.suppress(_Enough):
+                self._draw(strategy)
+                self._settle()
+            if self._first:
+                self._shrink(strategy)
+
+    def _draw(self, strategy: SearchStrategy[Case]) -> None:
         """In short rounds: after ten examples, most of Hypothesis's are an earlier one again,
         with one part copied over another. Fresh draws reach more, for the same price.
         """
         stale = 0
-        with _scratch_storage():
-            for number in itertools.count():
-                before = self.finding.cases
-                try:
-                    self._round(strategy, self._budget.seed << 32 | number)
-                except Unsatisfiable:  # a strict filter may let nothing through in one round
-                    if not before:
-                        raise
-                stale = 0 if self.finding.cases > before else stale + 1
-                if self.finding.cases >= self._budget.cases or stale == _MOST_STALE_ROUNDS:
-                    return
+        for number in itertools.count():
+            before = self.finding.cases + len(self._begun)
+            try:
+                self._round(strategy, number, functools.partial(self._hand_over, number))
+            except Unsatisfiable:  # a strict filter may let nothing through in one round
+                if not before:
+                    raise
+            stale = 0 if self.finding.cases + len(self._begun) > before else stale + 1
+            if stale == _MOST_STALE_ROUNDS:
+                return
 
-    def _round(self, strategy: SearchStrategy[Case], seed: int) -> None:
+    def _hand_over(self, round_number: int, case: Case) -> None:
+        if case not in self._fails and case not in self._begun:
+            self._settle()
+            self._begun, self._begun_in_round = [case], round_number
+            self._begin(case)
+
+    def _settle(self) -> None:
+        if self._begun:
+            self._explore(self._begun.pop(), "generated")
+            if self._first or self.finding.cases >= self._budget.cases:
+                raise _Enough
+
+    def _shrink(self, strategy: SearchStrategy[Case]) -> None:
+        """Hypothesis has not seen the failure, so the round that drew it is drawn again."""
+        try:
+            self._round(strategy, self._begun_in_round, lambda case: self._probe(case, "generated"))
+        except _Fails:
+            self.finding.origin = "shrunk"
+        raise _Stop
+
+    def _round(
+        self, strategy: SearchStrategy[Case], number: int, take: Callable[[Case], None]
+    ) -> None:
         # Every setting is spelt out, so that none comes from the host's Hypothesis profile.
-        @hypothesis.seed(seed)
+        @hypothesis.seed(self._budget.seed << 32 | number)
         @hypothesis.settings(
             max_examples=_ROUND,
             phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
@@ -154,14 +198,9 @@ class Search:
         )
         @hypothesis.given(strategy)
         def holds(case: Case) -> None:
-            if self._first or self.finding.cases < self._budget.cases:
-                self._probe(case, "generated")
+            take(case)
 
-        try:
-            holds()
-        except _Fails:
-            self.finding.origin = "shrunk"
-            raise
+        holds()
 
     def _probe(self, case: Case, origin: str) -> None:
         # Each case keeps its first verdict, so Hypothesis never sees a race as flakiness.

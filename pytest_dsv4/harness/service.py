@@ -41,9 +41,9 @@ class Service:
         self._on_failure = on_failure
         self._device = device
         self._reporter = reporter
+        torch.set_num_threads(1)  # the host's tensors are small, and xdist wants the cores
         if device == "cpu":
             os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-            torch.set_num_threads(1)  # the tensors are small, and xdist wants the cores
         elif device == "cuda":
             os.environ.pop("TRITON_INTERPRET", None)
 

@@ -10,7 +10,7 @@ from typing import Generic, TypeVar
 import torch
 
 from pytest_dsv4.harness import graphs
-from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.harness.guards import Guarded, check_all
 from pytest_dsv4.harness.subject import Inputs, Subject
 
 Result = TypeVar("Result")
@@ -149,8 +149,7 @@ class SteppedTrial(abc.ABC, Generic[Result]):
         return copies
 
     def _check(self) -> None:
-        for buffer in (*self._produced, *self._planned):
-            buffer.check()
+        check_all((*self._produced, *self._planned))
 
 
 def _publish_late(buffers: Sequence[Guarded]) -> None:

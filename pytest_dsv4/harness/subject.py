@@ -75,7 +75,8 @@ class Subject:
             raise
 
     def _drain(self) -> None:
-        if self.device.type == "cuda":
+        # Host logic may never open CUDA, which takes most of a second.
+        if self.device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
             try:
                 # A launch that failed unchecked is reported by the next one, not by a wait.
                 _probe().zero_()

@@ -26,6 +26,11 @@ _PATIENCE = 10  # deadlines allowed to an interpreted kernel whose programs keep
 _HARNESS_FOLDER = str(Path(__file__).parent)
 
 
+Owner = tuple[Target, str | None]
+Request = tuple[str, tuple[object, ...]]
+"""A method of the worker's, and its arguments."""
+
+
 class Executor(Protocol):
     """Where targets run: a `Worker`, or this very process."""
 
@@ -35,6 +40,7 @@ class Executor(Protocol):
     def hardware(self) -> Hardware: ...
     def discover(self, source: str) -> Declared: ...
     def fingerprint(self, contract: str, case: Case) -> str | None: ...
+    def begin(self, target: Target, clause: str, case: Case) -> None: ...
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict: ...
     def reset(self) -> None: ...
     def close(self) -> None: ...
@@ -77,7 +83,8 @@ class Worker:
         self._path = [*map(str, sys.path), self._folder]
         self._server: ForkServer | None = None
         self._child: Child | None = None
-        self._owner: tuple[Target, str | None] | None = None
+        self._owner: Owner | None = None
+        self._begun: Request | None = None
 
     def hardware(self) -> Hardware:
         """Also settles `device`, if it was left open."""
@@ -101,14 +108,19 @@ class Worker:
         names = listed.split(",") if listed else range(count)
         self._environment["CUDA_VISIBLE_DEVICES"] = str(names[number % count]).strip()
 
+    def begin(self, target: Target, clause: str, case: Case) -> None:
+        """Start on the case that `judge` will be given next, if a worker is ready for it."""
+        if self._child and not self._begun and self._owner == _owner_of(target, clause):
+            with contextlib.suppress(OSError):  # `judge` will meet it again
+                self._send(self._child, _judging(target, clause, case))
+
     def judge(self, target: Target, clause: str, case: Case, timeout: float) -> Verdict:
-        owner = (target, clause if find_contract(target.contract).surroundings else None)
-        if owner != self._owner:
+        owner, request = _owner_of(target, clause), _judging(target, clause, case)
+        if owner != self._owner or self._begun not in (None, request):
             self.reset()
-        used, source = self._child is not None, find_clause(clause).source
-        clock = _Clock()
+        used, clock = self._child is not None, _Clock()
         try:
-            verdict: Verdict = self._ask(clock, timeout, "judge", target, clause, case, source)
+            verdict: Verdict = self._ask(clock, timeout, request)
         except WorkerError as problem:
             return Verdict("error", detail=str(problem))
         except _Lost as lost:
@@ -137,7 +149,7 @@ class Worker:
             server.close()
 
     def _kill(self) -> str:
-        child, self._child, self._owner = self._child, None, None
+        child, self._child, self._owner, self._begun = self._child, None, None, None
         return child.kill() if child else ""
 
     def _start(self) -> Child:
@@ -151,7 +163,7 @@ class Worker:
     def _ask_afresh(self, doing: str, method: str, *arguments: object) -> Any:
         self.reset()
         try:
-            return self._ask(_Clock(), self._load_timeout, method, *arguments)
+            return self._ask(_Clock(), self._load_timeout, (method, arguments))
         except _Lost as lost:
             raise BadInput(f"{lost} while {doing}\n{lost.output}".strip()) from None
         except WorkerError as problem:
@@ -159,12 +171,17 @@ class Worker:
         finally:
             self.reset()
 
-    def _ask(self, clock: _Clock, timeout: float, method: str, *arguments: object) -> Any:
-        child = self._child = self._child or self._start()
+    def _send(self, child: Child, request: Request) -> None:
         child.log.clear()
+        child.connection.send(request)
+        self._begun = request
+
+    def _ask(self, clock: _Clock, timeout: float, request: Request) -> Any:
+        child = self._child = self._child or self._start()
         try:
-            child.connection.send((method, arguments))
-            reply = self._await(child, clock, timeout)
+            if not self._begun:
+                self._send(child, request)
+            reply, self._begun = self._await(child, clock, timeout), None
         except (EOFError, OSError):
             output = _without_harness_frames(child.log.tail(lines=60))
             raise _Lost(f"the worker {self._kill()}", output, hung=False) from None
@@ -213,6 +230,14 @@ class Worker:
         output = child.log.tail(lines=60)
         self._kill()
         return _without_harness_frames(output)
+
+
+def _owner_of(target: Target, clause: str) -> Owner:
+    return target, clause if find_contract(target.contract).surroundings else None
+
+
+def _judging(target: Target, clause: str, case: Case) -> Request:
+    return "judge", (target, clause, case, find_clause(clause).source)
 
 
 def _without_harness_frames(output: str, frames: int = 8) -> str:

@@ -139,7 +139,8 @@ class Runner:
             excused=excused,
         )
         judge = functools.partial(self.executor.judge, check.target, clause.id)
-        search = Search(judge, self.executor.reset, budget)
+        begin = functools.partial(self.executor.begin, check.target, clause.id)
+        search = Search(judge, self.executor.reset, budget, begin)
         self._progress.follow(f"{clause.id}[{check.target.name}]", search.finding.state)
         return search
 

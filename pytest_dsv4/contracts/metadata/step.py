@@ -12,6 +12,7 @@ from pytest_dsv4.contracts.metadata.oracle import Token
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.bits import first_true
+from pytest_dsv4.harness.transfers import send
 
 
 @dataclass
@@ -56,7 +57,7 @@ class Produced:
         table = self.table
         if table is None:
             self._fail("it takes a block table, but returned none")
-        indices, requests, blocks = torch.tensor(live, device=given.device).unbind(1)
+        indices, requests, blocks = send(live, given.device).unbind(1)
         used = max(count for _, _, count in live)
         per_token = table.dim() == 2 and len(table) == len(self.tokens)
         per_request = table.dim() == 2 and len(table) == len(lengths) and self.per_request_table

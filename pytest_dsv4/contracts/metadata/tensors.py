@@ -8,7 +8,8 @@ from collections.abc import Sequence
 import torch
 
 from pytest_dsv4.contracts.metadata.case import Batch, MetadataCase
-from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.harness.guards import Guarded, check_all
+from pytest_dsv4.harness.transfers import send
 
 _STALE_LENGTH = 77
 """What lies past a step's lengths until a larger step leaves its own there."""
@@ -67,10 +68,10 @@ class Buffers:
         }
 
     def check(self) -> None:
-        for buffer in self.all:
-            buffer.check()
+        check_all(self.on_device)
+        self.cpu_starts.check()
 
 
 def _fill(buffer: Guarded, values: Sequence[int]) -> None:
-    buffer.staged[: len(values)] = torch.tensor(values, dtype=torch.int32)
+    buffer.staged[: len(values)] = send(values, buffer.staged.device)
     buffer.publish()

@@ -134,20 +134,24 @@ class Routing(Judged):
                 raise Violation("wrong", self.when + seen)
         ids = self.ids.long()
         ordered = ids.sort(dim=1).values
+        routed = ~live & ((ids != -1) | (self.weights != 0))
+        outside = live & ((ids < 0) | (ids >= experts))
+        repeated = live & (ordered[:, 1:] == ordered[:, :-1])
+        if not torch.cat((routed, outside, repeated), dim=1).any():
+            return
         self.blame_row(
-            (~live & ((ids != -1) | (self.weights != 0))).any(1),
+            routed.any(1),
             lambda row: (
                 f"it is padding, with {self.live} rows live, but has ids {ids[row].tolist()} "
                 f"and weights {self.weights[row].tolist()}, not -1 and 0"
             ),
         )
         self.blame_row(
-            (live & ((ids < 0) | (ids >= experts))).any(1),
+            outside.any(1),
             lambda row: f"an id is out of range: {ids[row].tolist()}, with {experts} experts",
         )
         self.blame_row(
-            (live & (ordered[:, 1:] == ordered[:, :-1])).any(1),
-            lambda row: f"an expert was taken twice: {ids[row].tolist()}",
+            repeated.any(1), lambda row: f"an expert was taken twice: {ids[row].tolist()}"
         )
 
     def _expect_largest(self) -> None:

@@ -12,6 +12,7 @@ from pytest_dsv4.harness.bits import mix
 from pytest_dsv4.harness.guards import POISON, Guarded
 
 _WOULD_WIN = 2.0**100
+_HOST_CELLS = 2**13  # up to here, an operation on the host takes less than a launch
 
 
 class Buffers:
@@ -47,12 +48,14 @@ class Buffers:
         """Prepare the inputs of one step. The target sees them once they are published."""
         case, step = self.case, self.case.steps[number]
         salt = mix(mix(case.seed), number)
-        roots = values.roots_for(salt, case.experts, self.device)
-        self.bias.staged.copy_(values.bias(step, salt, roots, case.bias_dtype))
-        salts = mix(torch.arange(case.rows, device=self.device), salt)
+        maker = self.device if case.rows * case.experts > _HOST_CELLS else torch.device("cpu")
+        roots = values.roots_for(salt, case.experts, maker)
+        self.bias.staged.copy_(values.bias(step, salt, roots, case.bias_dtype), non_blocking=True)
+        salts = mix(torch.arange(case.rows, device=maker), salt)
         for first, row in enumerate(step.palette[: case.rows]):
             rows = slice(first, None, len(step.palette))
-            self.logits.staged[rows] = values.logits(row, salts[rows], roots, case.dtype)
+            logits = values.logits(row, salts[rows], roots, case.dtype)
+            self.logits.staged[rows].copy_(logits, non_blocking=True)
         if self.live_rows and step.live is not None:
             self.live_rows.staged.fill_(step.live)
             if case.nan_padding:

@@ -11,6 +11,7 @@ from pytest_dsv4.contracts.topk import scores
 from pytest_dsv4.contracts.topk.case import Row, TopkCase
 from pytest_dsv4.harness.bits import mix
 from pytest_dsv4.harness.guards import POISON, Guarded
+from pytest_dsv4.harness.transfers import send
 
 _CHUNK_CELLS = 2**23  # bounds the int64 temporaries
 
@@ -56,11 +57,11 @@ class Buffers:
         """Prepare the inputs of one step. The target sees them once they are published."""
         step = self.case.steps[number]
         salts = [mix(mix(mix(self.case.seed), number), row) for row in range(len(step))]
-        self.lengths.staged.copy_(torch.tensor([row.length for row in step]))
+        self.lengths.staged.copy_(send([row.length for row in step], self.device))
         if self.row_starts:
-            self.row_starts.staged.copy_(torch.tensor([row.start for row in step]))
+            self.row_starts.staged.copy_(send([row.start for row in step], self.device))
         if self.page_table:
-            self._stage_pages(self.page_table.staged, self._tensor(salts))
+            self._stage_pages(self.page_table.staged, send(salts, self.device))
         self.scores.staged.fill_(scores.JUNK[self.case.junk])
         alike: dict[Row, list[int]] = defaultdict(list)
         for index, row in enumerate(step):
@@ -68,7 +69,7 @@ class Buffers:
         for row, indices in alike.items():
             if count := self.case.count(row):
                 window = self.scores.staged[:, row.start : row.start + count]
-                plan = self._tensor([[index, salts[index]] for index in indices])
+                plan = send([[index, salts[index]] for index in indices], self.device)
                 for chunk in torch.split(plan, max(1, _CHUNK_CELLS // count)):
                     window[chunk[:, 0]] = scores.expand(row, count, chunk[:, 1], self.case.dtype)
 
@@ -77,6 +78,3 @@ class Buffers:
         rows, pages = table.shape
         order = scores.shuffle(torch.arange(pages, device=self.device), salts[:, None])
         table.copy_(1 + order * rows + torch.arange(rows, device=self.device)[:, None])
-
-    def _tensor(self, values: list[int] | list[list[int]]) -> torch.Tensor:
-        return torch.tensor(values, dtype=torch.int64, device=self.device)

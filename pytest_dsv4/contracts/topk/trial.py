@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.topk.tensors import Buffers
 from pytest_dsv4.harness import memory
 from pytest_dsv4.harness.stepping import SteppedTrial
 from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.transfers import send
 
 
 class TopkTrial(SteppedTrial[Selection]):
@@ -37,7 +38,7 @@ class TopkTrial(SteppedTrial[Selection]):
     def _judged(self, step: int, outputs: Sequence[torch.Tensor], when: str) -> Selection:
         buffers = self.buffers
         windows = [(row.start, self.case.count(row)) for row in self.case.steps[step]]
-        starts, counts = torch.tensor(windows, device=buffers.device).unbind(1)
+        starts, counts = send(windows, buffers.device).unbind(1)
         table = buffers.page_table.staged if buffers.page_table else None
         return Selection(
             buffers.scores.staged, starts, counts, outputs[0], table, self.case.page_size, when
