@@ -16,7 +16,7 @@ _FIGURES = {
     "profiles": "the time that smoke and ci take on the reference",
     "throughput": "top-k cases a second, beside Hypothesis alone",
     "shrinking": "the time from a hang or a crash to its smallest case",
-    "memory": "peak memory under ci and under soak",
+    "memory": "peak memory under ci, and over ten times the cases",
     "topk-kernels": "the reference top-k beside torch and FlashInfer",
     "router-kernel": "the reference router beside SGLang's",
     "sanitizer": "the reference under compute-sanitizer",

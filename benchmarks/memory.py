@@ -1,4 +1,4 @@
-"""Peak memory on the reference under ci, and under soak, with about ten times the cases."""
+"""Peak memory on the reference under ci, and whether it grows with ten times the cases."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from benchmarks.runs import REFERENCE, Options, run_suite
 from benchmarks.tables import print_table
 
 _MIB = 2**20
+_LEAK_PRONE = "graph-replay"  # each case is called eagerly, captured and replayed
 
 
 class _Peaks:
@@ -41,16 +42,15 @@ class _Peaks:
 
 
 def measure(options: Options) -> None:
-    on_gpu, rows = options.device == "cuda", []
-    for profile in ("ci", "soak"):
-        peaks = _Peaks(on_gpu)
+    rows = []
+    for profile, clauses in (("ci", ""), ("ci", _LEAK_PRONE), ("soak", _LEAK_PRONE)):
+        peaks = _Peaks(options.device == "cuda")
         run = run_suite(
-            options,
-            # That clause is large by design, and only soak has it.
-            *(REFERENCE, f"--dsv4-profile={profile}", "--deselect=dsv4/test_topk.py::topk.huge"),
+            options.narrowed(clauses),
+            *(REFERENCE, f"--dsv4-profile={profile}"),
             processes=options.processes,
             watch=peaks.sample,
         ).passed()
-        # In a container, the driver may know the processes by other ids.
-        rows.append([profile, run.cases, peaks.pytest, peaks.worker, peaks.gpu or "none seen"])
-    print_table(("Profile", "Cases", "pytest, MiB", "Worker, MiB", "GPU, MiB"), rows)
+        on_gpu = peaks.gpu or "none seen"  # in a container, the driver may have other process ids
+        rows.append([profile, clauses or "all", run.cases, peaks.pytest, peaks.worker, on_gpu])
+    print_table(("Profile", "Clauses", "Cases", "pytest, MiB", "Worker, MiB", "GPU, MiB"), rows)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import sys
 import tempfile
 from collections import Counter
 
@@ -13,7 +14,7 @@ def measure(options: Options) -> None:
     # On a GPU the figure is for one process, and the first run fills the compile cache.
     on_gpu = options.device == "cuda"
     processes = 1 if on_gpu else options.processes
-    profiles = {**({"ci, cold cache": "ci"} if on_gpu else {}), "ci": "ci", "smoke": "smoke"}
+    profiles = {"ci, cold cache": "ci", "ci": "ci"} if on_gpu else {"ci": "ci", "smoke": "smoke"}
     runs: dict[str, Run] = {}
     with tempfile.TemporaryDirectory() as cache:
         for label, profile in profiles.items():
@@ -23,11 +24,12 @@ def measure(options: Options) -> None:
                 processes=processes,
                 environment={"TRITON_CACHE_DIR": cache},
             ).passed()
+            print(f"{label}: {runs[label].seconds:.0f} s", file=sys.stderr)
     print_table(
         ("Profile", "Processes", "Cases", "Seconds"),
         ([label, processes, run.cases, run.seconds] for label, run in runs.items()),
     )
-    for profile in ("ci", "smoke"):
+    for profile in dict.fromkeys(profiles.values()):
         _print_shares(profile, runs[profile])
 
 

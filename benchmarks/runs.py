@@ -8,7 +8,7 @@ import sys
 import tempfile
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from pytest_dsv4.core.contracts import Device
@@ -28,6 +28,10 @@ class Options:
     cases: int
     keyword: str
     """Narrows each run, as pytest's `-k` does."""
+
+    def narrowed(self, keyword: str) -> Options:
+        both = " and ".join(f"({each})" for each in (self.keyword, keyword) if each)
+        return replace(self, keyword=both)
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ import itertools
 import re
 import shutil
 import subprocess
+import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,6 +25,11 @@ _KERNELS = {
     "reference/attention": "attention_kernel",
     "reference/paged-attention": "attention_kernel",
 }
+# Racecheck takes about a second a case. These clauses reach every kernel, in each of its types.
+_CLAUSES = {
+    "racecheck": "bfloat16 or page-table or block-table or attention.output",
+    "memcheck": "",
+}
 _CONTROL = "controls/negative-length-wild-read"
 _SUMMARY = re.compile(r"^=+ \w+ SUMMARY: (\d+)", re.MULTILINE)
 
@@ -31,7 +37,7 @@ _SUMMARY = re.compile(r"^=+ \w+ SUMMARY: (\d+)", re.MULTILINE)
 def measure(options: Options) -> None:
     if not shutil.which("compute-sanitizer"):
         raise SystemExit("compute-sanitizer is not on PATH; it comes with the CUDA toolkit")
-    pairs = list(itertools.product(("racecheck", "memcheck"), _KERNELS))
+    pairs = list(itertools.product(_CLAUSES, _KERNELS))
     with ThreadPoolExecutor(options.processes) as pool:
         clause = "dsv4/test_topk.py::topk.negative-length"
         control = pool.submit(_sanitize, options, "memcheck", _CONTROL, "per_row_kernel", clause)
@@ -57,7 +63,7 @@ def _sanitize(
         sanitizer += [f"--kernel-name=kne={kernel}", "--target-processes=application-only"]
         # In one process, since a worker is killed before the sanitizer could sum up.
         suite = suite_command(
-            options,
+            options.narrowed(_CLAUSES[tool]),
             *(f"--dsv4-target={target}", "--dsv4-profile=smoke", "--dsv4-in-process"),
             *(f"--dsv4-report={folder}/report", "--dsv4-shrink-time=0", *arguments),
         )
@@ -67,4 +73,6 @@ def _sanitize(
         if not summary or (run.returncode and target != _CONTROL):
             raise SystemExit(f"{tool} on {target} failed:\n{run.stdout[-3000:]}{run.stderr}{text}")
         results = [] if target == _CONTROL else read_report(Path(folder, "report")).results
-        return sum(result.cases for result in results), int(summary[1]), text
+        cases, findings = sum(result.cases for result in results), int(summary[1])
+        print(f"{tool} on {target}: {cases} cases, {findings} findings", file=sys.stderr)
+        return cases, findings, text

@@ -17,11 +17,13 @@ _TARGETS = ("--dsv4-target=reference/per-row", "--dsv4-target=reference/persiste
 
 def measure(options: Options) -> None:
     if options.device == "cuda":  # fills the compile cache
-        run_suite(options, *_TARGETS, processes=options.processes)
+        run_suite(options, *_TARGETS, "--dsv4-profile=smoke", processes=options.processes)
     rows = [("Hypothesis alone", *_hypothesis_alone(options.seed))]
     for processes in sorted({1, options.processes}):
         run = run_suite(options, *_TARGETS, processes=processes).passed()
-        rows.append((f"the suite, -n {processes}", run.cases, run.seconds))
+        rows.append((f"-n {processes}, the whole command", run.cases, run.seconds))
+        in_checks = sum(result.seconds for result in run.results) / processes
+        rows.append((f"-n {processes}, the checks alone", run.cases, in_checks))
     print_table(
         ("Run", "Cases", "Seconds", "Cases a second"),
         ([label, cases, seconds, cases / seconds] for label, cases, seconds in rows),

@@ -58,10 +58,8 @@ def main():
     binaries, run = [], JITFunction.run
 
     def compile_only(self, *args, grid, warmup, **kwargs):
-        if "BLOCK" in kwargs:
-            kwargs["BLOCK"] = 2048  # as on a GPU
         if "KEYS" in kwargs:
-            kwargs["KEYS"] = 32
+            kwargs["KEYS"] = 32  # as on a GPU
         if "ROWS" in kwargs:
             kwargs["ROWS"] = 1
         binaries.append(run(self, *args, grid=grid, warmup=True, **kwargs).asm["cubin"])

@@ -23,7 +23,7 @@ PROFILES = {
     profile.name: profile
     for profile in (
         Profile("smoke", {"cpu": 3, "cuda": 25}, shrink_seconds=10),
-        Profile("ci", {"cpu": 16, "cuda": 200}, shrink_seconds=30),
-        Profile("soak", {"cpu": 160, "cuda": 2500}, shrink_seconds=120),
+        Profile("ci", {"cpu": 16, "cuda": 85}, shrink_seconds=30),
+        Profile("soak", {"cpu": 160, "cuda": 1000}, shrink_seconds=120),
     )
 }

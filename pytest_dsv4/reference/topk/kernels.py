@@ -24,7 +24,6 @@ BARRIER = tl.constexpr(3 * 256 + 2 * 32)
 GROUP_WORDS = tl.constexpr(1024)
 
 _LEAST_SHARE, _MOST_SHARE = 2048, 32768  # of a row's scores, for one member
-_BLOCK, _WARPS = 4096, 16
 _SIZES = ["rows", "k", "stride", "bound", "pages", "page_size", "members"]
 
 
@@ -326,9 +325,8 @@ def arguments(
         "bound": max_seq_len,
         "pages": 0 if page_table is None else page_table.stride(0),
         "page_size": page_size or 1,
-        # The interpreter pays for each operation, and little for each element.
-        "BLOCK": _BLOCK if scores.is_cuda else 8192,
-        "num_warps": _WARPS,
+        "BLOCK": 8192,
+        "num_warps": 16,
     }
 
 
@@ -383,8 +381,11 @@ class Persistent:
         page_table: torch.Tensor | None = None,
         page_size: int | None = None,
     ) -> None:
-        members = members_for(len(out), min(scores.shape[1], max_seq_len), scores.device)
+        longest = min(scores.shape[1], max_seq_len)
+        members = members_for(len(out), longest, scores.device)
         groups = min(out.shape[0], resident_programs(scores.device) // members)
         shared = arguments(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
+        if scores.is_cuda and longest <= 4096 * members:  # a lane costs as much with no score
+            shared.update(BLOCK=2048, num_warps=8)
         reset(self.workspace[:groups])
         persistent_kernel[(groups * members,)](**shared, workspace=self.workspace, members=members)
