@@ -40,6 +40,28 @@ def test_a_hang_or_crash_is_shrunk_and_later_clauses_still_pass(repo, fault, kin
     assert "pytest_dsv4" not in first["output"]
 
 
+def test_many_calls_that_each_return_in_time_are_no_hang(repo):
+    """As a thousand replays are, on a GPU that others use too."""
+    repo.targets(
+        """
+        from pytest_dsv4.strategies import like
+
+        @dsv4.target("topk")
+        def steady(scores, lengths, out):
+            time.sleep(0.2)
+            my_library.top_k(scores, lengths, out)
+
+        @dsv4.clause("topk.often", "required", cases=like("topk.zero-length"), weight=0.1)
+        def often(topk):
+            '''Every call is right.'''
+            for _ in range(12):
+                for selection in topk.eager():
+                    selection.expect_exact()
+        """
+    )
+    repo.check("often", "--dsv4-timeout=1.5").assert_outcomes(passed=1)
+
+
 SLOW_START = """
     import functools, subprocess
 

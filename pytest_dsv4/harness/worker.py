@@ -208,6 +208,8 @@ class Worker:
                 return message
             if message.progress > progress:
                 stalled, progress = 0, message.progress
+            if not message.target:
+                stalled = 0  # the call has returned, and the next has a deadline of its own
             activity = message
             clock.last_target = activity.target or clock.last_target
             if activity.waiting:
