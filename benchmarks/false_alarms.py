@@ -17,7 +17,9 @@ def measure(options: Options) -> None:
         arguments = (REFERENCE, "--dsv4-target=variants")
         run = run_suite(options, *arguments, seed=seed, processes=options.processes)
         results += (result for result in run.results if result.outcome != "not-run")
-        print(f"seed {seed}: {run.cases} cases in {run.seconds:.0f} s", file=sys.stderr)
+        failed = [f"{r.clause}[{r.target}]" for r in run.results if r.fails_run] or "none"
+        progress = f"seed {seed}: {run.cases} cases in {run.seconds:.0f} s, false alarms: {failed}"
+        print(progress, file=sys.stderr)
         if not run.cases or sum(result.cases for result in results) >= options.cases:
             break
 

@@ -57,12 +57,11 @@ def violations(rows):
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("releases/known/*.toml")), ids=lambda p: p.stem)
-def test_a_shipped_known_file_holds_each_cpu_violation_and_only_those_in_the_table(path):
+def test_a_shipped_known_file_holds_the_violations_in_the_table_and_no_other(path):
     rows = [row for row in verdicts.read_rows() if row.release == path.stem.replace("-", " ", 1)]
-    on_a_cpu = [row for row in rows if "CPU" in row.hardware]
     known = {(*key, kind) for key, entry in read_known(path).items() for kind in entry.kinds}
-    assert on_a_cpu
-    assert violations(on_a_cpu) <= known <= violations(rows)
+    assert len({row.hardware for row in rows}) == 2
+    assert known == violations(rows)
 
 
 def result(clause, level, outcome, kind=None):

@@ -2,6 +2,8 @@
 
 import importlib
 import importlib.util
+import itertools
+import time
 from pathlib import Path
 
 import second_opinion
@@ -9,6 +11,7 @@ import torch
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 UNWRITTEN = -12345
+RACE_SECONDS = 60  # some faults show in one call of many
 
 
 def vllm_operator(name):
@@ -83,7 +86,10 @@ def fault(scores, picks, count):
 
 def first_fault(kernel, case):
     rows, k = len(case["steps"][0]["lengths"]), case["k"]
-    for step in case["steps"] * 5:  # some faults are races
+    deadline = time.monotonic() + RACE_SECONDS
+    for turn, step in enumerate(itertools.cycle(case["steps"])):
+        if turn >= len(case["steps"]) and time.monotonic() > deadline:
+            return None
         memory = torch.full((rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
         memory[:rows, : case["width"]] = step["scores"]
         scores = memory.to(DEVICE, copy=True)[:rows, : case["width"]]
@@ -96,7 +102,6 @@ def first_fault(kernel, case):
             count = max(0, min(length, case["stride"], case["max_seq_len"]))
             if seen := fault(memory[row], slots[row + 1], count):
                 return f"row {row}: {seen}"
-    return None
 
 
 if __name__ == "__main__":
