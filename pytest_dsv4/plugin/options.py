@@ -11,7 +11,7 @@ _WITH_INI = {
     "device": ("auto|cpu|cuda", "where targets run; cuda with no GPU is an error (default: auto)"),
     "profile": ("|".join(PROFILES), "how many cases to generate (default: ci)"),
     "seed": ("N", "seed for the generated cases (default: random; always printed)"),
-    "timeout": ("S", "seconds that one case may spend in a target (default: 10; on a CPU 60)"),
+    "timeout": ("S", "seconds that one call may spend in a target (default: 10; on a CPU 60)"),
     "load-timeout": ("S", "seconds that one case may spend loading or compiling (default: 1800)"),
     "shrink-time": ("S", "seconds for shrinking each violation (default: by profile; ci 30)"),
     "report": ("DIR", "write the reports, and a case file and a script for each violation"),

@@ -89,7 +89,7 @@ def first_fault(kernel, case):
     deadline = time.monotonic() + RACE_SECONDS
     for turn, step in enumerate(itertools.cycle(case["steps"])):
         if turn >= len(case["steps"]) and time.monotonic() > deadline:
-            return None
+            break
         memory = torch.full((rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
         memory[:rows, : case["width"]] = step["scores"]
         scores = memory.to(DEVICE, copy=True)[:rows, : case["width"]]
@@ -102,6 +102,7 @@ def first_fault(kernel, case):
             count = max(0, min(length, case["stride"], case["max_seq_len"]))
             if seen := fault(memory[row], slots[row + 1], count):
                 return f"row {row}: {seen}"
+    return None
 
 
 if __name__ == "__main__":
