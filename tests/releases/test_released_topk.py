@@ -25,8 +25,7 @@ KNOWN = {
     ("sglang-1.0.1", "sglang/v1"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2-ragged"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
-    # Its barrier between blocks has a race, which any clause with wide rows may meet.
-    ("flashinfer-0.6.18", "flashinfer/ragged"): (UNKNOWN, UNKNOWN, UNKNOWN, OUT_OF_RANGE),
+    ("flashinfer-0.6.18", "flashinfer/ragged"): (RIGHT, RIGHT, UNKNOWN, OUT_OF_RANGE),
     ("flashinfer-0.6.18", "flashinfer/ragged-deterministic"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("flashinfer-0.6.18", "flashinfer/page-table"): (UNKNOWN,) * 4,
     ("flashinfer-0.6.18", "flashinfer/varlen"): (UNKNOWN,) * 4,
