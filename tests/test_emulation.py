@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import os
 import subprocess
 import sys
@@ -113,6 +114,22 @@ def test_native_code_is_not_blamed_for_what_was_not_recorded(interpreter):
     subject = Subject("cpu")
     emulation.capture(subject, lambda: ctypes.memmove(out.data_ptr(), source, 12), [x, out])
     assert "native code" in subject.blind_spot
+
+
+@pytest.mark.gpu
+def test_an_earlier_graph_is_not_collected_during_a_capture():
+    x = torch.zeros(1, device="cuda").add_(1)
+    earlier = [graphs.capture(Subject("cuda"), lambda: x.add_(1), [x])]
+
+    def work():
+        cycle = [earlier.pop()]
+        cycle.append(cycle)
+        del cycle
+        enough_to_collect = [[] for _ in range(100_000)]
+        x.add_(len(enough_to_collect))
+
+    graphs.capture(Subject("cuda"), work, [x])()
+    assert (x.item(), gc.isenabled()) == (100_001, True)
 
 
 @pytest.mark.gpu

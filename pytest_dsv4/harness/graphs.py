@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import gc
 from collections.abc import Callable, Iterable, Iterator
 
 import torch
@@ -50,7 +51,7 @@ def capture(
 
 def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
-    with subject.running(), on_side_stream(subject.device):
+    with subject.running(), on_side_stream(subject.device), _no_collection():
         # Not `torch.cuda.graph`, which collects garbage and empties the allocator every time.
         graph.capture_begin()
         try:
@@ -66,3 +67,15 @@ def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[]
             subject.spoils_worker = True
             raise Violation("exception", str(problem).splitlines()[0]) from problem
     return graph.replay
+
+
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """An earlier failure's traceback may hold a dead graph, and to free one spoils a capture."""
+    enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if enabled:
+            gc.enable()
