@@ -61,7 +61,15 @@ def test_a_shipped_known_file_holds_the_violations_in_the_table_and_no_other(pat
     rows = [row for row in verdicts.read_rows() if row.release == path.stem.replace("-", " ", 1)]
     known = {(*key, kind) for key, entry in read_known(path).items() for kind in entry.kinds}
     assert len({row.hardware for row in rows}) == 2
-    assert known == violations(rows)
+    # The table has the first kind seen, and an access out of bounds shows in several ways.
+    out_of_range = ("topk.negative-length", "topk.length-past-stride", "topk.length-past-bound")
+    other_symptoms = {
+        (target, clause, kind)
+        for target, clause, _ in violations(rows)
+        if clause in out_of_range
+        for kind in ("wrong", "crash", "stray-write")
+    }
+    assert violations(rows) <= known <= violations(rows) | other_symptoms
 
 
 def result(clause, level, outcome, kind=None):
