@@ -15,6 +15,7 @@ _FIGURES = {
     "false-alarms": "violations of the reference and the legal variants",
     "profiles": "the time that smoke and ci take on the reference",
     "throughput": "top-k cases a second, beside Hypothesis alone",
+    "stages": "where the time of a top-k case goes",
     "shrinking": "the time from a hang or a crash to its smallest case",
     "memory": "peak memory under ci, and over ten times the cases",
     "topk-kernels": "the reference top-k beside torch and FlashInfer",

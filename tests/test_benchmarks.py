@@ -23,6 +23,12 @@ def test_detection_counts_seeds_and_the_conventional_tests_catches():
     assert re.search(r"\| gate \| 2 \| 2 \| 2 \| \d+% \| 1 \|", run.stdout), run.stderr
 
 
+def test_every_stage_of_an_eager_case_is_found():
+    run = benchmark("stages", "-k", "writes-only-out and per-row")
+    spent = dict(re.findall(r"\| (.+) \| ([\d.e-]+) \| \d+% \|", run.stdout))
+    assert [stage for stage, ms in spent.items() if ms == "0"] == ["capturing graphs"], run.stderr
+
+
 def test_a_gpu_figure_is_refused_on_a_cpu():
     run = benchmark("topk-kernels")
     assert (run.returncode, "topk-kernels needs a GPU" in run.stderr) == (2, True)
