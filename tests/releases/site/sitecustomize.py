@@ -1,6 +1,6 @@
-"""Lets SGLang import without the parts of its installation that the targets never touch.
+"""Lets an engine import without the parts of its installation that the targets never touch.
 
-Each of these packages, if absent, becomes an empty stand-in, but only when SGLang's own module
+Each of these packages, if absent, becomes an empty stand-in, but only when the engine's own module
 imports it: libraries that merely probe for it must still find it absent.
 """
 
@@ -8,7 +8,10 @@ import importlib.machinery
 import sys
 import types
 
-PACKAGES = {"compressed_tensors", "gguf", "sentencepiece", "torchvision"}
+PACKAGES = {
+    "sglang": ("compressed_tensors", "gguf", "sentencepiece", "sgl_kernel", "torchvision"),
+    "vllm": ("vllm.vllm_flash_attn._vllm_fa2_C",),
+}
 
 
 class Anything(type):
@@ -24,14 +27,17 @@ class Placeholder(types.ModuleType):
     __getattr__ = Anything.__getattr__
 
 
+def importer(frame):
+    return frame.f_globals.get("__name__") or ""
+
+
 class Finder:
     def find_spec(self, name, path, target=None):
-        if name.partition(".")[0] not in PACKAGES:
-            return None
         frame = sys._getframe(1)
-        while frame.f_globals["__name__"].startswith(("importlib", "_frozen_importlib")):
+        while importer(frame).startswith(("importlib", "_frozen_importlib")):
             frame = frame.f_back
-        if not frame.f_globals["__name__"].startswith("sglang"):
+        packages = PACKAGES.get(importer(frame).partition(".")[0], ())
+        if not any(f"{name}.".startswith(f"{package}.") for package in packages):
             return None
         return importlib.machinery.ModuleSpec(name, self, is_package=True)
 
