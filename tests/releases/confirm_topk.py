@@ -1,5 +1,6 @@
 """Calls an engine's top-k on given scores, and judges it, with nothing of the suite."""
 
+import functools
 import importlib
 import importlib.util
 import itertools
@@ -8,100 +9,112 @@ from pathlib import Path
 
 import second_opinion
 import torch
+from topk_judge import UNWRITTEN, Judge
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-UNWRITTEN = -12345
-RACE_SECONDS = 60  # some faults show in one call of many
+RACE_SECONDS = 60 if DEVICE == "cuda" else 0  # some faults show in one call of many
+RACE_SLOTS = 2**23  # results that are judged at a time
 
 
+@functools.cache
 def vllm_operator(name):
     folder = Path(importlib.util.find_spec("vllm").origin).parent
     torch.ops.load_library(folder / "_C_stable_libtorch.abi3.so")
     return getattr(torch.ops._C, name)
 
 
-def call(kernel, scores, lengths, out, bound):
-    (rows, width), k = scores.shape, out.shape[1]
-    zeros = torch.zeros_like(lengths)
-    # Twice as wide as the scores, so that an index past them shows as itself.
-    pages = torch.arange(2 * width + 256, dtype=torch.int32, device=DEVICE).repeat(rows, 1)
-    engine, name = kernel.split("/")
-    if kernel in ("vllm/persistent", "vllm/cooperative"):
-        workspace = torch.zeros(2**20, dtype=torch.uint8, device=DEVICE)
-        vllm_operator(f"{name}_topk")(scores, lengths, out, workspace, k, bound)
-    elif name == "per-row-decode":
-        vllm_operator("top_k_per_row_decode")(scores, 1, lengths, out, rows, *scores.stride(), k)
-    elif name == "per-row-prefill":
-        vllm_operator("top_k_per_row_prefill")(
-            scores, zeros, lengths, out, rows, *scores.stride(), k
-        )
-    elif kernel == "vllm/torch":
-        module = importlib.import_module("vllm.model_executor.layers.indexer_topk")
-        module.SparseIndexerTopk("torch").forward(scores, lengths, 1, out, k, bound)
-    elif name == "torch-paged":
-        module = importlib.import_module("sglang.srt.layers.attention.dsv4.indexer")
-        module.topk_transform_pytorch_vectorized(scores, lengths, pages, out, 1)
-    elif name == "torch-ragged":
-        module = importlib.import_module("sglang.srt.layers.attention.dsa.dsa_topk_backend")
-        out.copy_(module.DSATopKBackend.TORCH.topk_func(scores, lengths, k))
-    elif engine == "sglang":
-        module = importlib.import_module("sglang.kernels.ops.attention.dsv4.topk")
-        if name == "v1":
-            module.topk_transform_paged(scores, lengths, pages, out, 1)
-        elif name == "v2":
-            module.topk_transform_paged_v2(
-                scores, lengths, None, out, 1, module.plan_topk_v2(lengths)
-            )
+class Step:
+    """One batch, on the device."""
+
+    def __init__(self, kernel, case, step):
+        self.engine, self.name = kernel.split("/")
+        self.rows, self.k, self.bound = len(step["lengths"]), case["k"], case["max_seq_len"]
+        self.lengths = step["lengths"].to(DEVICE)
+        self.zeros = torch.zeros_like(self.lengths)
+        self.starts = step["row_starts"].to(DEVICE) if "row_starts" in step else None
+        self.page_size, self.pages = case.get("page_size", 0), None
+        if self.page_size:  # the extra row makes an overrun show as a result, not as a crash
+            self.pages = torch.nn.functional.pad(step["page_table"], (0, 0, 0, 1)).to(DEVICE)[:-1]
+        memory = torch.full((self.rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
+        memory[:-1, : case["width"]] = step["scores"]
+        memory = memory.to(DEVICE)
+        self.scores = memory[:-1, : case["width"]]
+        starts = step["row_starts"].tolist() if "row_starts" in step else [0] * self.rows
+        counts = step["lengths"].clamp(0, min(case["stride"], self.bound)).tolist()
+        windows = [memory[row, starts[row] :][:count] for row, count in enumerate(counts)]
+        self.judge = Judge(windows, self.k, self.pages, self.page_size)
+
+    def fault(self, calls):
+        shape = (calls, self.rows + 2, self.k)
+        slots = torch.full(shape, UNWRITTEN, dtype=torch.int32, device=DEVICE)
+        for out in slots[:, 1:-1]:
+            getattr(self, f"call_{self.engine}")(out)
+        if (slots[:, [0, -1]] != UNWRITTEN).any():
+            return "wrote outside out"
+        return self.judge.fault(slots[:, 1:-1])
+
+    def call_vllm(self, out):
+        scores, lengths, k = self.scores, self.lengths, self.k
+        sizes = (self.rows, *scores.stride(), k)
+        if self.name == "per-row-decode":
+            vllm_operator("top_k_per_row_decode")(scores, 1, lengths, out, *sizes)
+        elif self.name == "per-row-prefill":
+            starts = self.zeros if self.starts is None else self.starts
+            vllm_operator("top_k_per_row_prefill")(scores, starts, starts + lengths, out, *sizes)
+        elif self.name == "torch":
+            module = importlib.import_module("vllm.model_executor.layers.indexer_topk")
+            module.SparseIndexerTopk("torch").forward(scores, lengths, 1, out, k, self.bound)
         else:
-            module.topk_transform_ragged_v2(scores, lengths, out_offsets=zeros, out_indices=out)
-    else:
+            workspace = torch.zeros(2**20, dtype=torch.uint8, device=DEVICE)
+            vllm_operator(f"{self.name}_topk")(scores, lengths, out, workspace, k, self.bound)
+
+    def call_sglang(self, out):
+        scores, lengths = self.scores, self.lengths
+        paged = (scores, lengths, self.pages, out, self.page_size or 1)
+        if self.name == "torch-paged":
+            module = importlib.import_module("sglang.srt.layers.attention.dsv4.indexer")
+            module.topk_transform_pytorch_vectorized(*paged)
+        elif self.name == "torch-ragged":
+            module = importlib.import_module("sglang.srt.layers.attention.dsa.dsa_topk_backend")
+            out.copy_(module.DSATopKBackend.TORCH.topk_func(scores, lengths, self.k, self.starts))
+        else:
+            module = importlib.import_module("sglang.kernels.ops.attention.dsv4.topk")
+            if self.name == "v1":
+                module.topk_transform_paged(*paged)
+            elif self.name == "v2":
+                module.topk_transform_paged_v2(*paged, module.plan_topk_v2(lengths))
+            else:
+                module.topk_transform_ragged_v2(
+                    scores, lengths, out_offsets=self.zeros, out_indices=out, row_starts=self.starts
+                )
+
+    def call_flashinfer(self, out):
         module = importlib.import_module("flashinfer")
-        strict = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
-        if name == "varlen":
+        scores, lengths, k = self.scores, self.lengths, self.k
+        options = {} if self.starts is None else {"row_starts": self.starts}
+        if self.name == "varlen":
             module.top_k_varlen(scores, lengths, k, out_indices=out)
-        elif name == "page-table":
-            out.copy_(module.top_k_page_table_transform(scores, pages, lengths, k))
+        elif self.name == "page-table":
+            options |= {"page_table_row_starts": self.zeros} if options else {}
+            options["page_size"] = self.page_size
+            out.copy_(module.top_k_page_table_transform(scores, self.pages, lengths, k, **options))
         else:
-            options = strict if name == "ragged-deterministic" else {}
-            out.copy_(module.top_k_ragged_transform(scores, zeros, lengths, k, **options))
-
-
-def fault(scores, picks, count):
-    """What is wrong with one row's result, or None."""
-    due = min(count, len(picks))
-    taken = picks[picks != -1]
-    if (picks == UNWRITTEN).any():
-        return "slots unwritten"
-    if ((taken < 0) | (taken >= count)).any():
-        return "index out of range"
-    if len(taken.unique()) < len(taken):
-        return "index repeated"
-    if scores[:count].isnan().any():
-        return None
-    if (picks[:due] == -1).any():
-        return "slots left empty"
-    best = scores[:count].topk(due).values
-    return None if scores[taken.long()].sort(descending=True).values.equal(best) else "wrong set"
+            if self.name == "ragged-deterministic":
+                options |= {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
+            out.copy_(module.top_k_ragged_transform(scores, self.zeros, lengths, k, **options))
 
 
 def first_fault(kernel, case):
-    rows, k = len(case["steps"][0]["lengths"]), case["k"]
-    deadline = time.monotonic() + RACE_SECONDS
-    for turn, step in enumerate(itertools.cycle(case["steps"])):
-        if turn >= len(case["steps"]) and time.monotonic() > deadline:
-            break
-        memory = torch.full((rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
-        memory[:rows, : case["width"]] = step["scores"]
-        scores = memory.to(DEVICE, copy=True)[:rows, : case["width"]]
-        slots = torch.full((rows + 2, k), UNWRITTEN, dtype=torch.int32, device=DEVICE)
-        call(kernel, scores, step["lengths"].to(DEVICE), slots[1:-1], case["max_seq_len"])
-        slots = slots.cpu()
-        if (slots[[0, -1]] != UNWRITTEN).any():
-            return "wrote outside out"
-        for row, length in enumerate(step["lengths"].tolist()):
-            count = max(0, min(length, case["stride"], case["max_seq_len"]))
-            if seen := fault(memory[row], slots[row + 1], count):
-                return f"row {row}: {seen}"
+    steps = [Step(kernel, case, step) for step in case["steps"]]
+    for step in steps:
+        if seen := step.fault(1):
+            return seen
+    deadline, made = time.monotonic() + RACE_SECONDS, len(steps)
+    for step in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.cycle(steps)):
+        calls = min(256, max(1, RACE_SLOTS // (step.rows * step.k)))
+        made += calls
+        if seen := step.fault(calls):
+            return f"{seen}, within {made} calls"
     return None
 
 

@@ -1,5 +1,6 @@
 """The suite's top-k verdicts on released engines, against what is known of them without it."""
 
+import json
 from pathlib import Path
 
 import pytest
@@ -7,6 +8,7 @@ import pytest
 pytestmark = pytest.mark.release
 
 REDECLARED = Path(__file__).with_name("vllm_redeclared.py")
+RACED = Path(__file__).parents[1] / "stored/found-on-an-h100/topk.bfloat16-f94d91d3.json"
 WRONG_SET, UNWRITTEN, OUT_OF_RANGE = "picks are wrong", "never written", "index out of range"
 CLAUSES = ("close-scores", "long-short-long", "negative-length", "length-past-stride")
 RIGHT, UNKNOWN = "", None
@@ -83,3 +85,17 @@ def test_torch_fallback(release, name, target):
     assert results[target, "topk.infinite-scores"]["outcome"] == "violation"
     assert engine.unconfirmed(results) == []
     assert results[target, "topk.exact-set"]["outcome"] == "pass"
+
+
+@pytest.mark.parametrize("target", ["sglang/torch-paged", "sglang/torch-ragged"])
+def test_the_second_opinion_passes_right_code_on_windows_and_pages(release, target):
+    engine = release("sglang-1.0.1")
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    case = json.loads(RACED.read_text())["case"]
+    if target == "sglang/torch-paged":
+        case |= {"windows": False, "steps": [[row | {"start": 0} for row in case["steps"][0]]]}
+    else:
+        case["page_size"] = 0
+    claimed = {(target, "topk.bfloat16"): {"outcome": "violation", "case": case}}
+    engine.reports.mkdir(parents=True, exist_ok=True)
+    assert engine.unconfirmed(claimed) == ["topk.bfloat16"]
