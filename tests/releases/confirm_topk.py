@@ -12,8 +12,8 @@ import torch
 from topk_judge import UNWRITTEN, Judge
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
-RACE_SECONDS = 60 if DEVICE == "cuda" else 0  # some faults show in one call of many
-RACE_SLOTS = 2**23  # results that are judged at a time
+RACE_SECONDS = 30
+RACE_SLOTS = 2**22  # results that are judged at a time
 
 
 @functools.cache
@@ -109,11 +109,23 @@ def first_fault(kernel, case):
     for step in steps:
         if seen := step.fault(1):
             return seen
+    return rare_fault(steps) if DEVICE == "cuda" else None
+
+
+def rare_fault(steps):
+    """Calls again and again. Half the time another stream loads the memory, which delays warps."""
+    other_stream, load = torch.cuda.Stream(), torch.zeros(2**24, device=DEVICE)
     deadline, made = time.monotonic() + RACE_SECONDS, len(steps)
-    for step in itertools.takewhile(lambda _: time.monotonic() < deadline, itertools.cycle(steps)):
-        calls = min(256, max(1, RACE_SLOTS // (step.rows * step.k)))
-        made += calls
-        if seen := step.fault(calls):
+    for loaded, step in itertools.cycle(itertools.product((False, True), steps)):
+        if time.monotonic() > deadline:
+            break
+        calls = min(128, max(1, RACE_SLOTS // (step.rows * step.k)))
+        with torch.cuda.stream(other_stream):
+            for _ in range(calls * loaded):
+                load.add_(1)
+        seen, made = step.fault(calls), made + calls
+        other_stream.synchronize()
+        if seen:
             return f"{seen}, within {made} calls"
     return None
 

@@ -65,18 +65,24 @@ class Release:
 
     def unconfirmed(self, results):
         """The violations that a script, given only the failing tensors, does not find too."""
-        opinions = {}
+        (target,) = {target for target, _ in results}
+        violations = (result for result in results.values() if result["outcome"] == "violation")
+        opinions = self.opinions(target, {found["clause"]: found["case"] for found in violations})
+        return [clause for clause, opinion in opinions.items() if not opinion]
+
+    def opinions(self, target, cases):
+        """What a script finds wrong on the tensors of each clause's case, or None."""
+        opinions, pending = {}, {}
         with tempfile.TemporaryDirectory() as folder:
-            pending = {}
-            for (target, clause), result in results.items():  # noqa: B007 (all have one target)
-                if result["outcome"] == "violation":
-                    pending[clause] = Path(folder, f"{clause}.pt")
-                    contract = clause.partition(".")[0]
-                    torch.save(tensors_of(contract, result["case"]), pending[clause])
+            for clause, case in cases.items():
+                pending[clause] = Path(folder, f"{clause}.pt")
+                contract = clause.partition(".")[0]
+                torch.save(tensors_of(contract, case), pending[clause])
             while files := [file for clause, file in pending.items() if clause not in opinions]:
                 opinions.update(self.script(f"confirm_{contract}.py", target, *files))
+        self.reports.mkdir(parents=True, exist_ok=True)
         (self.reports / "confirmed.json").write_text(json.dumps(opinions, indent=1))
-        return [clause for clause, opinion in opinions.items() if not opinion]
+        return opinions
 
     def script(self, name, *arguments):
         """The last line that one of the scripts here prints, as JSON."""

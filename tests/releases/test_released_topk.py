@@ -1,6 +1,5 @@
 """The suite's top-k verdicts on released engines, against what is known of them without it."""
 
-import json
 from pathlib import Path
 
 import pytest
@@ -8,7 +7,6 @@ import pytest
 pytestmark = pytest.mark.release
 
 REDECLARED = Path(__file__).with_name("vllm_redeclared.py")
-RACED = Path(__file__).parents[1] / "stored/found-on-an-h100/topk.bfloat16-f94d91d3.json"
 WRONG_SET, UNWRITTEN, OUT_OF_RANGE = "picks are wrong", "never written", "index out of range"
 CLAUSES = ("close-scores", "long-short-long", "negative-length", "length-past-stride")
 RIGHT, UNKNOWN = "", None
@@ -27,10 +25,18 @@ KNOWN = {
     ("sglang-1.0.1", "sglang/v1"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2-ragged"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
-    ("flashinfer-0.6.18", "flashinfer/ragged"): (RIGHT, RIGHT, UNKNOWN, OUT_OF_RANGE),
+    # Close scores are right in all but a few calls: see test_flashinfer_race.py.
+    ("flashinfer-0.6.18", "flashinfer/ragged"): (UNKNOWN, RIGHT, UNKNOWN, OUT_OF_RANGE),
     ("flashinfer-0.6.18", "flashinfer/ragged-deterministic"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("flashinfer-0.6.18", "flashinfer/page-table"): (UNKNOWN,) * 4,
     ("flashinfer-0.6.18", "flashinfer/varlen"): (UNKNOWN,) * 4,
+    ("flashinfer-0.7.8", "flashinfer/ragged"): (UNKNOWN,) * 4,
+    ("flashinfer-0.7.8", "flashinfer/ragged-deterministic"): (UNKNOWN,) * 4,
+    ("flashinfer-0.7.8", "flashinfer/page-table"): (UNKNOWN,) * 4,
+    ("flashinfer-0.7.8", "flashinfer/varlen"): (UNKNOWN,) * 4,
+    ("vllm-0.35.0", "vllm/torch"): (UNKNOWN,) * 4,
+    ("sglang-1.0.1", "sglang/torch-paged"): (UNKNOWN,) * 4,
+    ("sglang-1.0.1", "sglang/torch-ragged"): (UNKNOWN,) * 4,
 }
 
 
@@ -87,15 +93,15 @@ def test_torch_fallback(release, name, target):
     assert results[target, "topk.exact-set"]["outcome"] == "pass"
 
 
-@pytest.mark.parametrize("target", ["sglang/torch-paged", "sglang/torch-ragged"])
-def test_the_second_opinion_passes_right_code_on_windows_and_pages(release, target):
+@pytest.mark.parametrize(
+    ("target", "case"),
+    [
+        ("sglang/torch-paged", {"page_size": 16, "steps": [[{"length": 900}, {"length": 3}]]}),
+        ("sglang/torch-ragged", {"windows": True, "steps": [[{"length": 900, "start": 100}]]}),
+    ],
+)
+def test_the_second_opinion_passes_right_code_on_pages_and_windows(release, target, case):
     engine = release("sglang-1.0.1")
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
-    case = json.loads(RACED.read_text())["case"]
-    if target == "sglang/torch-paged":
-        case |= {"windows": False, "steps": [[row | {"start": 0} for row in case["steps"][0]]]}
-    else:
-        case["page_size"] = 0
-    claimed = {(target, "topk.bfloat16"): {"outcome": "violation", "case": case}}
-    engine.reports.mkdir(parents=True, exist_ok=True)
-    assert engine.unconfirmed(claimed) == ["topk.bfloat16"]
+    case = {"k": 512, "width": 1000, "stride": 1024, "max_seq_len": 1000, **case}
+    assert engine.opinions(target, {"topk.exact-set": case}) == {"topk.exact-set": None}

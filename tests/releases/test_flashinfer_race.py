@@ -1,0 +1,37 @@
+"""FlashInfer 0.6.18's group barrier, on two cases that the suite fails only now and then."""
+
+import json
+from pathlib import Path
+
+import pytest
+
+pytestmark = [pytest.mark.release, pytest.mark.gpu]
+
+PAGED = Path(__file__).parents[1] / "stored/found-on-an-h100/topk.bfloat16-f94d91d3.json"
+WIDTH = 262_144
+ROWS = [
+    {"length": 7022, "scores": "spread", "place": "scattered"},
+    {"length": 16_384, "scores": "signed", "place": "tile-edges"},
+    {"length": WIDTH, "scores": "close", "band": WIDTH, "place": "last"},
+]
+ORDER = "0012102021211212202011201202221120022000101120200022120121101101"
+# The 51st case of `topk.close-scores` on a GPU, under seed 0.
+RAGGED = {
+    **dict.fromkeys(("width", "stride", "max_seq_len"), WIDTH),
+    "k": 2048,
+    "dtype": "bfloat16",
+    "junk": "large",
+    "seed": 179,
+    "steps": [[ROWS[int(which)] for which in ORDER]],
+}
+CASES = {
+    "flashinfer/ragged": {"topk.close-scores": RAGGED},
+    "flashinfer/page-table": {"topk.bfloat16": json.loads(PAGED.read_text())["case"]},
+}
+
+
+@pytest.mark.parametrize("target", CASES)
+@pytest.mark.parametrize(("version", "races"), [("0.6.18", True), ("0.7.8", False)])
+def test_direct_calls(release, version, races, target):
+    (seen,) = release(f"flashinfer-{version}").opinions(target, CASES[target]).values()
+    assert bool(seen) == races, seen
