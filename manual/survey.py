@@ -24,8 +24,8 @@ _LEFT_OUT = {
     # Its module imports only with all the packages, and the versions, that the release pins.
     "sglang-0.5.19": "torch-paged",
     "sglang-0.5.20": "torch-paged",
-    # So does it on any GPU. The other two are host logic, with the same verdicts on a CPU.
-    "cuda": "torch-paged or test_gate or test_dispatch",
+    # Host logic, with the same verdicts on a CPU.
+    "cuda": "test_gate or test_dispatch",
 }
 
 
