@@ -25,7 +25,7 @@ KNOWN = {
     ("sglang-1.0.1", "sglang/v1"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("sglang-1.0.1", "sglang/v2-ragged"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
-    # Close scores are right in all but a few calls: see test_flashinfer_race.py.
+    # Close scores are right in most calls, and not in all: see test_flashinfer_race.py.
     ("flashinfer-0.6.18", "flashinfer/ragged"): (UNKNOWN, RIGHT, UNKNOWN, OUT_OF_RANGE),
     ("flashinfer-0.6.18", "flashinfer/ragged-deterministic"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN),
     ("flashinfer-0.6.18", "flashinfer/page-table"): (UNKNOWN,) * 4,
