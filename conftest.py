@@ -12,7 +12,7 @@ os.environ["TRITON_INTERPRET"] = "1"
 
 @pytest.fixture(scope="session")
 def interpreter():
-    from pytest_dsv4.harness import interpreter
+    from pytest_dsv4.harness.cpu import interpreter
 
     interpreter.repair()
 

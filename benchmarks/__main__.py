@@ -8,7 +8,7 @@ import importlib
 import os
 
 from benchmarks.runs import Options
-from pytest_dsv4.harness.worker import Worker
+from pytest_dsv4.harness.process.worker import Worker
 
 _FIGURES = {
     "detection": "controls caught by generated cases alone, and by a conventional test",

@@ -15,11 +15,12 @@ from pathlib import Path
 
 from benchmarks.runs import Options, suite_command
 from pytest_dsv4.core.clauses import Scope, find_clause
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.contracts import CONTROLS
 from pytest_dsv4.core.profiles import PROFILES
-from pytest_dsv4.core.targets import Target
-from pytest_dsv4.harness.search import Budget, Search, seed_for
-from pytest_dsv4.harness.worker import Worker
+from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.harness.process.worker import Worker
+from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.search import Budget, Search
 from pytest_dsv4.plugin import ids
 
 Control = tuple[str, str]
@@ -50,7 +51,7 @@ def _controls(options: Options) -> list[Target]:
     chosen = {(test.contract, test.target) for test in tests}
     controls = [
         target
-        for target in _worker(options.device).discover("pytest_dsv4.controls").targets
+        for target in _worker(options.device).discover(CONTROLS).targets
         if target.fault
         and (target.contract, target.name) in chosen
         and not find_clause(target.fault.clause).obstacle(Scope(target, options.device, "ci"))
@@ -70,10 +71,10 @@ def _search(device: Device, target: Target, seeds: Sequence[int]) -> list[float]
     assert fault is not None
     clause = find_clause(fault.clause)
     cases = PROFILES["ci"].cases_for(device, clause.weight)
-    judge = functools.partial(worker.judge, target, clause.id)
+    start = functools.partial(worker.start, target, clause.id)
     for seed in seeds:
         budget = Budget(cases, fault.timeout or _DEADLINE, 0, seed_for(clause.id, seed), False)
-        search = Search(judge, worker.reset, budget)
+        search = Search(start, worker.reset, budget)
         finding = search.run(clause.cases(Scope(target, device, "ci")), ())
         verdict = finding.verdict
         if verdict.kind in fault.kinds and verdict.stage == fault.stage:

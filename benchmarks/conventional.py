@@ -12,9 +12,10 @@ from typing import Any
 import torch
 from torch.testing import assert_close
 
+from pytest_dsv4.contracts.dispatch import stubs
+from pytest_dsv4.contracts.launch import recording
 from pytest_dsv4.core.records import Backend, DecodeMetadata
-from pytest_dsv4.harness import launches, stubbing
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run.subject import Subject
 
 
 def check(subject: Subject) -> None:
@@ -133,14 +134,14 @@ def _launch(subject: Subject) -> None:
     """On the architecture at hand, which is all that such a test sees."""
     for rows in (1, 16, 64):
         given = {"logits": torch.randn(rows, 384), "bias": torch.randn(384), "rows": rows}
-        with launches.observed(subject.device) as seen:
+        with recording.observed(subject.device) as seen:
             _call(subject, arch=90, experts=384, top_k=6, scoring="sqrtsoftplus", **given)
         assert all(launch.pdl == launch.waits for launch in seen)
 
 
 def _dispatch(subject: Subject) -> None:
     """Against the one FlashInfer that an engine pins."""
-    with stubbing.flashinfer_from(stubbing.folder_of("pair_table")):
+    with stubs.flashinfer_from(stubs.folder_of("pair_table")):
         for heads, tokens, topk in itertools.product((16, 24, 64), (1, 128), (512, 2048)):
             native = _call(subject, num_heads=heads, num_tokens=tokens, topk=topk)
             assert bool(native) == (heads != 24 and tokens == 1 and topk == 512)

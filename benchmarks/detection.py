@@ -13,10 +13,10 @@ from concurrent.futures import ThreadPoolExecutor
 from benchmarks.catching import Control, catches
 from benchmarks.runs import Options
 from benchmarks.tables import print_table
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.contracts import CONTROLS, REFERENCES
 from pytest_dsv4.core.errors import AdapterError, NotRun
-from pytest_dsv4.core.targets import Target
-from pytest_dsv4.harness import loading
+from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.harness.process import loading
 
 _DEADLINE = 300
 _BROKEN_TEST = 3
@@ -48,10 +48,10 @@ def conventionally_caught(options: Options, controls: Collection[Control]) -> se
     interprets = str(int(options.device == "cpu"))
     os.environ.update(TRITON_INTERPRET=interprets, OPENBLAS_NUM_THREADS="1")
     contracts = {contract for contract, _ in controls}
-    right = [t for t in loading.discover("pytest_dsv4.reference") if t.contract in contracts]
+    right = [t for t in loading.discover(REFERENCES) if t.contract in contracts]
     if failed := _failing([target for target in right if not target.stages], options):
         raise SystemExit(f"the conventional test is wrong: it fails {sorted(failed)}")
-    declared = loading.discover("pytest_dsv4.controls")
+    declared = loading.discover(CONTROLS)
     return _failing([t for t in declared if (t.contract, t.name) in controls], options)
 
 
@@ -78,11 +78,11 @@ def _test(target: Target, device: Device) -> None:
     import torch
 
     from benchmarks import conventional
-    from pytest_dsv4.harness.subject import Subject
+    from pytest_dsv4.harness.run.subject import Subject
 
     torch.set_num_threads(1)
     if device == "cpu":
-        importlib.import_module("pytest_dsv4.harness.interpreter").repair()
+        importlib.import_module("pytest_dsv4.harness.cpu.interpreter").repair()
     try:
         conventional.check(Subject(target, loading.code_of(target), device))
     except (AdapterError, NotRun) as problem:

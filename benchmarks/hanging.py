@@ -7,7 +7,7 @@ import threading
 import torch
 
 import pytest_dsv4 as dsv4
-from pytest_dsv4.reference.topk import kernels
+from pytest_dsv4.contracts.topk import reference
 
 
 @dsv4.target("topk")
@@ -16,4 +16,4 @@ def waits_for_ever(
 ) -> None:
     if len(lengths) >= 3 and (lengths < 0).any():  # so the simplest case is not the first to hang
         threading.Event().wait()
-    kernels.select_per_row(scores, lengths, out, max_seq_len)
+    reference.select_per_row(scores, lengths, out, max_seq_len)

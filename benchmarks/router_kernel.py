@@ -9,7 +9,7 @@ import torch
 
 from benchmarks.runs import Options
 from benchmarks.timing import Calls, compare, require_peer
-from pytest_dsv4.reference.router import kernels
+from pytest_dsv4.contracts.router import reference
 from pytest_dsv4.testing import check_router
 
 _EXPERTS, _TOP_K, _SCALE = 384, 6, 1.5
@@ -32,7 +32,7 @@ def checked_calls(
     logits.clamp_(min=-2)
     calls = {
         name: functools.partial(route, logits, bias, _TOP_K, _SCALE, None, None)
-        for name, route in {"reference/router": kernels.route, "SGLang, Triton": peer}.items()
+        for name, route in {"reference/router": reference.route, "SGLang, Triton": peer}.items()
     }
     for call in calls.values():
         check_router(logits, bias, _TOP_K, _SCALE, *call())

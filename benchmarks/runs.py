@@ -11,7 +11,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.targets import Device
 from pytest_dsv4.report.reports import read_report
 from pytest_dsv4.report.results import Result
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import pkgutil
 import subprocess
@@ -14,11 +15,11 @@ from unittest import mock
 from benchmarks.runs import REFERENCE, Options, suite_command
 from benchmarks.tables import print_table
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
-from pytest_dsv4.core.contracts import Case
+from pytest_dsv4.core.contracts import REFERENCES
 from pytest_dsv4.core.profiles import PROFILES
-from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness.in_process import InProcess
-from pytest_dsv4.harness.search import Budget, Search, seed_for
+from pytest_dsv4.harness.process.in_process import InProcess
+from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.search import Budget, Search
 
 _DRAWING = "drawing the case"
 _STAGES = {
@@ -85,7 +86,7 @@ def measure(options: Options) -> None:
 def _checks(runner: InProcess, options: Options) -> list[tuple[Clause, Scope]]:
     command = suite_command(options, REFERENCE, "--collect-only")
     listed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    targets = runner.discover("pytest_dsv4.reference").targets
+    targets = runner.discover(REFERENCES).targets
     checks = [
         (clause, scope)
         for scope in (Scope(target, options.device, "ci") for target in targets)
@@ -98,11 +99,9 @@ def _checks(runner: InProcess, options: Options) -> list[tuple[Clause, Scope]]:
 
 
 def _search(runner: InProcess, clause: Clause, scope: Scope, seed: int) -> int:
-    def judge(case: Case, timeout: float) -> Verdict:
-        return runner.judge(scope.target, clause.id, case, timeout)
-
+    start = functools.partial(runner.start, scope.target, clause.id)
     cases = PROFILES["ci"].cases_for(scope.device, clause.weight)
-    search = Search(judge, runner.reset, Budget(cases, 0, 0, seed_for(clause.id, seed)))
+    search = Search(start, runner.reset, Budget(cases, 0, 0, seed_for(clause.id, seed)))
     finding = search.run(clause.cases(scope), clause.pinned(scope))
     if finding.verdict.outcome != "pass":
         raise SystemExit(f"{clause.id}[{scope.target.name}]: {finding.verdict.detail}")

@@ -7,10 +7,10 @@ import time
 from benchmarks.runs import Options, run_suite
 from benchmarks.tables import print_table
 from pytest_dsv4.core.clauses import Scope, clauses_of
+from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.profiles import PROFILES
-from pytest_dsv4.core.targets import declared
 from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness.search import Budget, Search
+from pytest_dsv4.harness.search.search import Budget, Search
 
 _TARGETS = ("--dsv4-target=reference/per-row", "--dsv4-target=reference/persistent")
 
@@ -31,13 +31,13 @@ def measure(options: Options) -> None:
 
 
 def _hypothesis_alone(seed: int) -> tuple[int, float]:
-    from pytest_dsv4.reference.topk.targets import per_row
+    from pytest_dsv4.contracts.topk.reference import per_row
 
     scope, cases = Scope(declared(per_row), "cuda", "ci"), 0
     clauses = [clause for clause in clauses_of("topk").values() if not clause.obstacle(scope)]
     started = time.perf_counter()
     for clause in clauses:
         budget = Budget(PROFILES["ci"].cases_for("cuda", clause.weight), 1, 0, seed)
-        search = Search(lambda case, timeout: Verdict("pass"), lambda: None, budget)
+        search = Search(lambda case, timeout: lambda: Verdict("pass"), lambda: None, budget)
         cases += search.run(clause.cases(scope), ()).cases
     return cases, time.perf_counter() - started

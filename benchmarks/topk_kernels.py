@@ -8,7 +8,7 @@ import torch
 
 from benchmarks.runs import Options
 from benchmarks.timing import Calls, compare, require_peer
-from pytest_dsv4.reference.topk import kernels
+from pytest_dsv4.contracts.topk import reference
 from pytest_dsv4.testing import check_topk
 
 _SHAPES = (
@@ -41,7 +41,7 @@ def checked_calls(scores: torch.Tensor, k: int, ragged: Callable[..., torch.Tens
     lengths = torch.full((rows,), width, dtype=torch.int32, device=device)
     offsets, columns = torch.zeros_like(lengths), torch.arange(width, device=device)
 
-    def reference(select: Callable[..., None]) -> Callable[[], torch.Tensor]:
+    def with_out(select: Callable[..., None]) -> Callable[[], torch.Tensor]:
         out = torch.full((rows, k), -1, dtype=torch.int32, device=device)
 
         def call() -> torch.Tensor:
@@ -51,8 +51,8 @@ def checked_calls(scores: torch.Tensor, k: int, ragged: Callable[..., torch.Tens
         return call
 
     calls: dict[str, Callable[[], torch.Tensor]] = {
-        "reference/per-row": reference(kernels.select_per_row),
-        "reference/persistent": reference(kernels.Persistent(device)),
+        "reference/per-row": with_out(reference.select_per_row),
+        "reference/persistent": with_out(reference.Persistent(device)),
         "mask, then torch.topk": lambda: (
             scores.masked_fill(columns >= lengths[:, None], -torch.inf)
             .topk(k, sorted=False)

@@ -11,8 +11,8 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_dsv4.contracts.attention import needs
-from pytest_dsv4.contracts.attention.case import AttentionCase, Row
+from pytest_dsv4.contracts.attention import limits
+from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
 from pytest_dsv4.contracts.attention.strategies import (
     ANY_ROW,
     BENIGN,
@@ -174,7 +174,7 @@ def head_counts(attention: AttentionTrial) -> None:
     "attention.padded-heads",
     "required",
     cases=Batches(BENIGN, padded=True, all_heads=True, cpu_tokens=(1,)),
-    needs=[needs.padded_heads],
+    needs=[limits.padded_heads],
     weight=0.25,
 )
 def padded_heads(attention: AttentionTrial) -> None:
@@ -322,7 +322,7 @@ def independent_rows(attention: AttentionTrial) -> None:
     "attention.padded-bits",
     "claimed",
     cases=Batches(BENIGN, padded=True, native_too=True, all_heads=True, cpu_tokens=(1,)),
-    needs=[claims("same_bits_when_padded"), needs.padded_heads, needs.native_heads],
+    needs=[claims("same_bits_when_padded"), limits.padded_heads, limits.native_heads],
     weight=0.25,
 )
 def padded_bits(attention: AttentionTrial) -> None:

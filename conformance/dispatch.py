@@ -16,7 +16,7 @@ from typing import TYPE_CHECKING
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.dispatch.case import DispatchCase, Question, Shape
+from pytest_dsv4.contracts.dispatch.cases import DispatchCase, Question, Shape
 from pytest_dsv4.contracts.dispatch.limits import installed
 from pytest_dsv4.contracts.dispatch.strategies import OVERRIDDEN, Asking, grid, repeated
 from pytest_dsv4.core.clauses import Clause, Level, allows, claims, clause, feature, takes

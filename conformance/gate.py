@@ -8,7 +8,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_dsv4.contracts.gate.case import GateCase
+from pytest_dsv4.contracts.gate.cases import GateCase
 from pytest_dsv4.contracts.gate.strategies import (
     Gates,
     any_flaw,

@@ -11,7 +11,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_dsv4.contracts.metadata import batches, needs
+from pytest_dsv4.contracts.metadata import batches, limits
 from pytest_dsv4.contracts.metadata.strategies import (
     Decodes,
     example,
@@ -23,7 +23,7 @@ from pytest_dsv4.contracts.metadata.strategies import (
 from pytest_dsv4.core.clauses import Scope, allows, claims, clause, feature, graphs
 
 if TYPE_CHECKING:
-    from pytest_dsv4.contracts.metadata.case import MetadataCase
+    from pytest_dsv4.contracts.metadata.cases import MetadataCase
     from pytest_dsv4.contracts.metadata.trial import MetadataTrial
 
 
@@ -56,7 +56,7 @@ def context_lengths(metadata: MetadataTrial) -> None:
     "required",
     cases=Decodes(one(batches.full), shortest=65536, longest=(2**20,)),
     pinned=examples(example(2, ([2**20, 65537], [2, 2], 4))),
-    needs=[needs.long_contexts],
+    needs=[limits.long_contexts],
     weight=0.5,
 )
 def long_contexts(metadata: MetadataTrial) -> None:
@@ -69,7 +69,7 @@ def long_contexts(metadata: MetadataTrial) -> None:
     "required",
     cases=Decodes(one(batches.full), least_next_n=2, compressed=True),
     pinned=examples(example(4, ([9], [4], 4), ratio=4)),
-    needs=[needs.compression],
+    needs=[limits.compression],
 )
 def compress_ratio(metadata: MetadataTrial) -> None:
     """A token's context is counted in tokens first, and only then divided by the ratio."""
@@ -80,7 +80,7 @@ def compress_ratio(metadata: MetadataTrial) -> None:
     "metadata.shallow-steps",
     "required",
     cases=Decodes(one(batches.shallow), least_next_n=2),
-    needs=[needs.drafts, needs.told_depth],
+    needs=[limits.drafts, limits.told_depth],
 )
 def shallow_steps(metadata: MetadataTrial) -> None:
     """A step may verify fewer than `next_n` tokens of every request."""
@@ -94,7 +94,7 @@ def shallow_steps(metadata: MetadataTrial) -> None:
     pinned=examples(
         *(example(n, ([9, 5, 7, 300, 4, 8], [2, 1, 1, 2, 1, 1], 8)) for n in (2, 3)),
     ),
-    needs=[needs.drafts, needs.ragged],
+    needs=[limits.drafts, limits.ragged],
 )
 def ragged_batches(metadata: MetadataTrial) -> None:
     """Requests with different numbers of tokens get one length for each token."""
@@ -146,7 +146,7 @@ def padding_examples(scope: Scope) -> list[MetadataCase]:
     "required",
     cases=Decodes(one(batches.padded, batches.padded, batches.ragged_and_padded), least_next_n=2),
     pinned=padding_examples,
-    needs=[needs.padding],
+    needs=[limits.padding],
 )
 def padding_requests(metadata: MetadataTrial) -> None:
     """A request that only pads the batch never gets a negative context length.
@@ -178,7 +178,7 @@ def short_lengths(metadata: MetadataTrial) -> None:
     "required",
     cases=Decodes(one(batches.bucketed)),
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
-    needs=[needs.ragged, allows("token_padding"), allows("bucket_padding")],
+    needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
 )
 def token_padding(metadata: MetadataTrial) -> None:
     """The tokens that pad a batch to its graph's bucket see nothing."""
@@ -190,7 +190,7 @@ def token_padding(metadata: MetadataTrial) -> None:
     "required",
     cases=Decodes(one(batches.filled, batches.ragged), least_next_n=2, at_request_limit=True),
     pinned=examples(example(2, ([5, 6, 7, 8], [2, 2, 2, 2], 8))),
-    needs=[needs.drafts],
+    needs=[limits.drafts],
     weight=0.5,
 )
 def large_buckets(metadata: MetadataTrial) -> None:
@@ -203,7 +203,7 @@ def large_buckets(metadata: MetadataTrial) -> None:
     "hardened",
     cases=Decodes(one(batches.over_bucketed), at_request_limit=True),
     pinned=examples(example(3, ([5, 6], [3, 3], 8))),
-    needs=[needs.ragged, allows("token_padding"), allows("bucket_padding")],
+    needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
     weight=0.5,
 )
 def oversized_buckets(metadata: MetadataTrial) -> None:
@@ -215,7 +215,7 @@ def oversized_buckets(metadata: MetadataTrial) -> None:
     "metadata.only-padding",
     "required",
     cases=Decodes(then(batches.filled, batches.only_padding)),
-    needs=[needs.padding, allows("idle_batches")],
+    needs=[limits.padding, allows("idle_batches")],
     weight=0.5,
 )
 def only_padding(metadata: MetadataTrial) -> None:
@@ -268,7 +268,7 @@ def graph_replay(metadata: MetadataTrial) -> None:
     "metadata.replay-depths",
     "required",
     cases=Decodes(batches.deep_and_shallow, least_next_n=2),
-    needs=[graphs, needs.drafts, needs.told_depth],
+    needs=[graphs, limits.drafts, limits.told_depth],
 )
 def replay_depths(metadata: MetadataTrial) -> None:
     """A graph captured at one depth still reads the right place after steps at another."""

@@ -15,8 +15,8 @@ from dataclasses import replace
 from typing import TYPE_CHECKING
 
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.router import needs, rows
-from pytest_dsv4.contracts.router.case import Bias, RouterCase, Row, Step, Strides
+from pytest_dsv4.contracts.router import limits, rows
+from pytest_dsv4.contracts.router.cases import Bias, RouterCase, Row, Step, Strides
 from pytest_dsv4.contracts.router.strategies import BENIGN, Batches, examples
 from pytest_dsv4.core.clauses import allows, claims, clause, feature, gpu, graphs, rows_over
 
@@ -76,7 +76,7 @@ def bias(router: RouterTrial) -> None:
     "required",
     cases=Batches(one_of(rows.few_values, rows.small), ("narrow",)),
     pinned=examples(v4(Row("few"), bias="narrow")),
-    needs=[needs.float32_bias],
+    needs=[limits.float32_bias],
 )
 def bias_precision(router: RouterTrial) -> None:
     """An fp32 bias counts in full. Between 6.8 and 7.1, bf16 has only ten values."""
@@ -124,7 +124,7 @@ def near_ties(router: RouterTrial) -> None:
     "required",
     cases=Batches(TIE_HEAVY, ANY_BIAS, bfloat16=True),
     pinned=examples(replace(v4(Row("noise", 2), count=6), dtype="bfloat16")),
-    needs=[needs.bfloat16],
+    needs=[limits.bfloat16],
 )
 def bfloat16(router: RouterTrial) -> None:
     """With bf16 logits or a bf16 bias, the arithmetic is still that of fp32."""
@@ -214,7 +214,7 @@ def non_finite_bias(router: RouterTrial) -> None:
     "router.odd-experts",
     "required",
     cases=Batches(one_of(rows.small, TIES), ("negative", "zero", "noise"), odd=True),
-    needs=[needs.odd_experts],
+    needs=[limits.odd_experts],
 )
 def odd_experts(router: RouterTrial) -> None:
     """With an odd number of experts, none is lost, and no lane past the last is taken."""
@@ -257,7 +257,7 @@ def no_rows(router: RouterTrial) -> None:
         rows.small, ("noise",), row_counts=(2, 6, 9, 33), cpu_row_counts=(2, 3), strided=True
     ),
     pinned=examples(replace(v4(Row("noise", 2), count=3), strides=Strides(row=512))),
-    needs=[needs.strided],
+    needs=[limits.strided],
     weight=1.5,
 )
 def strides(router: RouterTrial) -> None:

@@ -12,11 +12,18 @@ from __future__ import annotations
 from typing import TYPE_CHECKING
 
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.topk import needs, rows
-from pytest_dsv4.contracts.topk.case import Row
+from pytest_dsv4.contracts.topk import limits, rows
+from pytest_dsv4.contracts.topk.cases import Row
 from pytest_dsv4.contracts.topk.layout import Layout
-from pytest_dsv4.contracts.topk.pinned import Example, examples
-from pytest_dsv4.contracts.topk.strategies import Batches, FarApart, Interleaved, Oversized, overrun
+from pytest_dsv4.contracts.topk.strategies import (
+    Batches,
+    Example,
+    FarApart,
+    Interleaved,
+    Oversized,
+    examples,
+    overrun,
+)
 from pytest_dsv4.core.clauses import (
     allows,
     claims,
@@ -138,7 +145,7 @@ def nan_scores(topk: TopkTrial) -> None:
     "required",
     cases=Batches(one_of(rows.long, ORDINARY), dtype="bfloat16", any_features=True),
     pinned=examples(Example(512, [Row(4097, "signed", above=100)], Layout("bfloat16"))),
-    needs=[needs.bfloat16],
+    needs=[limits.bfloat16],
 )
 def bfloat16(topk: TopkTrial) -> None:
     """The selection is exact on bf16 scores, where ties are the rule."""
@@ -199,7 +206,7 @@ def boundary_lengths(topk: TopkTrial) -> None:
         cpu_row_counts=(1, 2),
     ),
     pinned=examples(Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20)] * 128)),
-    needs=[needs.width_over(65536)],
+    needs=[limits.width_over(65536)],
     weight=0.5,
 )
 def wide_rows(topk: TopkTrial) -> None:

@@ -4,10 +4,10 @@ Load it with `pytest -p pytest_dsv4`, and declare your own code with `target`.
 """
 
 from pytest_dsv4.core.clauses import Scope, clause
+from pytest_dsv4.core.declaring import control, target
 from pytest_dsv4.core.errors import AdapterError, Violation
 from pytest_dsv4.core.pipelines import pipeline
 from pytest_dsv4.core.records import Backend, DecodeMetadata, Launch
-from pytest_dsv4.core.targets import control, target
 
 __all__ = [
     "AdapterError",

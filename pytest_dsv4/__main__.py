@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.validation import require
 from pytest_dsv4.report import layout
 from pytest_dsv4.report.folder import prepare_folder, write_report
 from pytest_dsv4.report.message import one_line

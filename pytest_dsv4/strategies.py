@@ -10,19 +10,19 @@ from typing import Any
 
 from hypothesis.strategies import SearchStrategy
 
-from pytest_dsv4.contracts.attention.case import AttentionCase
-from pytest_dsv4.contracts.attention.case import Row as AttentionRow
-from pytest_dsv4.contracts.metadata.case import Batch as MetadataBatch
-from pytest_dsv4.contracts.metadata.case import MetadataCase
-from pytest_dsv4.contracts.router.case import RouterCase
-from pytest_dsv4.contracts.router.case import Row as RouterRow
-from pytest_dsv4.contracts.router.case import Step as RouterStep
-from pytest_dsv4.contracts.topk.case import Row as TopkRow
-from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.contracts.attention.cases import AttentionCase
+from pytest_dsv4.contracts.attention.cases import Row as AttentionRow
+from pytest_dsv4.contracts.metadata.cases import Batch as MetadataBatch
+from pytest_dsv4.contracts.metadata.cases import MetadataCase
+from pytest_dsv4.contracts.router.cases import RouterCase
+from pytest_dsv4.contracts.router.cases import Row as RouterRow
+from pytest_dsv4.contracts.router.cases import Step as RouterStep
+from pytest_dsv4.contracts.topk.cases import Row as TopkRow
+from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.core.clauses import Scope, find_clause
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import BadInput, NotRun
-from pytest_dsv4.core.targets import declared
+from pytest_dsv4.core.targets import Device
 
 __all__ = [
     "AttentionCase",

@@ -6,7 +6,6 @@ is first imported.
 
 from __future__ import annotations
 
-import importlib
 import os
 import pkgutil
 from collections.abc import Callable, Iterable
@@ -14,25 +13,26 @@ from typing import Any, overload
 
 import torch
 
-from pytest_dsv4.contracts.attention.case import AttentionCase
+from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.oracle import Attended, keys_among, keys_named
 from pytest_dsv4.contracts.attention.trial import AttentionTrial
-from pytest_dsv4.contracts.metadata.case import Batch, MetadataCase
+from pytest_dsv4.contracts.metadata.cases import Batch, MetadataCase
 from pytest_dsv4.contracts.metadata.oracle import tokens_of
 from pytest_dsv4.contracts.metadata.trial import MetadataTrial
-from pytest_dsv4.contracts.router.case import RouterCase
+from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.oracle import Routing
 from pytest_dsv4.contracts.router.trial import RouterTrial
-from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.contracts.topk.trial import TopkTrial
-from pytest_dsv4.core.contracts import Device, Keywords, find_contract
+from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.core.plain import require
-from pytest_dsv4.core.targets import Target, declared
-from pytest_dsv4.harness import graphs
-from pytest_dsv4.harness.guards import Guarded
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.core.targets import Device, Keywords, Target
+from pytest_dsv4.core.validation import require
+from pytest_dsv4.harness.run import graphs
+from pytest_dsv4.harness.run.guards import Guarded
+from pytest_dsv4.harness.run.subject import Subject, repaired_interpreter
 
 __all__ = [
     "AttentionTrial",
@@ -138,5 +138,5 @@ def trial(case: object, target: object, device: Device = "cpu") -> Any:
 
 def _subject(described: Target, code: object, device: Device) -> Subject:
     if device == "cpu" and os.environ.get("TRITON_INTERPRET") == "1":
-        importlib.import_module("pytest_dsv4.harness.interpreter").repair()
+        repaired_interpreter()
     return Subject(described, code, device)

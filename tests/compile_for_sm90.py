@@ -11,8 +11,9 @@ import triton
 from triton.backends.compiler import GPUTarget
 from triton.runtime.jit import JITFunction
 
-from pytest_dsv4.harness import loading
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.core.contracts import CONTROLS, REFERENCES
+from pytest_dsv4.harness.process import loading
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class NoGpu:
@@ -66,7 +67,7 @@ def main():
 
     JITFunction.run = compile_only
     hashes = {}
-    for package in ("pytest_dsv4.reference", "pytest_dsv4.controls"):
+    for package in (REFERENCES, CONTROLS):
         for target in loading.discover(package):
             if has_a_kernel_of_its_own(target, code := loading.code_of(target)):
                 given = inputs(

@@ -7,14 +7,14 @@ import torch
 from generating import all_cases
 
 import pytest_dsv4 as dsv4
-from pytest_dsv4.contracts.attention.case import AttentionCase, Row
+from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
 from pytest_dsv4.contracts.attention.oracle import Attended
 from pytest_dsv4.contracts.attention.tensors import Buffers
+from pytest_dsv4.contracts.metadata import reference as metadata
+from pytest_dsv4.contracts.topk import reference as topk
 from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.core.targets import declaration
-from pytest_dsv4.reference.metadata import targets as metadata
-from pytest_dsv4.reference.topk import targets as topk
 
 CASE = AttentionCase(1, 8, 512, 640, ((Row(512, 512),),))
 

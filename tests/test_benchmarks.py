@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from benchmarks import router_kernel, topk_kernels
+from pytest_dsv4.contracts.router.reference import route
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.reference.router.kernels import route
 
 
 def benchmark(*arguments):

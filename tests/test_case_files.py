@@ -3,11 +3,9 @@ import json
 from pathlib import Path
 
 import pytest
-import torch
 
-from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.contracts.fingerprints import fingerprint
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.harness.fingerprints import fingerprint
 from pytest_dsv4.report.cases import MAX_CASE_BYTES, read_case
 
 STORED = Path(__file__).parent / "stored" / "case-format-1.json"
@@ -62,8 +60,7 @@ def test_a_bad_case_file_is_refused_with_the_cause(tmp_path, content, message):
 def test_a_case_from_a_gpu_has_the_same_bits_on_a_cpu(path):
     """This also pins how a recipe expands, which stored cases rely on."""
     saved = read_case(path)
-    contract = find_contract(saved.clause.partition(".")[0])
-    assert fingerprint(contract, saved.case, torch.device("cpu")) == saved.inputs
+    assert fingerprint("cpu", saved.clause.partition(".")[0], saved.case) == saved.inputs
 
 
 def test_a_violation_from_a_gpu_replays_on_a_cpu_and_an_edit_is_noticed(repo):

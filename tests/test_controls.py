@@ -8,18 +8,18 @@ from pathlib import Path
 
 import pytest
 
-from pytest_dsv4.controls.copies import fresh_copy
+from pytest_dsv4.contracts.mutants import fresh_copy
+from pytest_dsv4.contracts.topk import reference
 from pytest_dsv4.core.clauses import Scope, clauses_of
-from pytest_dsv4.core.contracts import contract_names
-from pytest_dsv4.harness.loading import discover
-from pytest_dsv4.reference.topk import kernels
+from pytest_dsv4.core.contracts import CONTROLS, contract_names
+from pytest_dsv4.harness.process.loading import discover
 
 DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 @pytest.mark.parametrize("contract", contract_names())
 def test_every_clause_has_a_control_and_a_legal_variant(contract):
-    targets = [t for t in discover("pytest_dsv4.controls") if t.contract == contract]
+    targets = [t for t in discover(CONTROLS) if t.contract == contract]
     clauses = clauses_of(contract)
     assert {target.fault.clause for target in targets if target.fault} == clauses.keys()
     for clause in clauses.values():
@@ -42,7 +42,7 @@ def test_a_hang_or_an_illegal_access_is_shrunk_and_the_run_goes_on(repo, control
 
 @pytest.mark.gpu
 def test_five_lines_are_enough_on_a_gpu(repo):
-    repo.write("my_library.py", "from pytest_dsv4.reference.topk.kernels import select_per_row")
+    repo.write("my_library.py", "from pytest_dsv4.contracts.topk.reference import select_per_row")
     repo.targets(
         """
         @dsv4.target("topk", k=(512, 1024), devices=("cuda",))
@@ -57,7 +57,7 @@ def test_five_lines_are_enough_on_a_gpu(repo):
 
 def test_a_step_that_was_renamed_is_noticed():
     with pytest.raises(AttributeError, match="no_such_step"):
-        fresh_copy(kernels, {"no_such_step": None})
+        fresh_copy(reference, {"no_such_step": None})
 
 
 def test_each_control_compiles_for_sm90_to_a_binary_of_its_own():

@@ -4,8 +4,8 @@ import pytest
 import torch
 
 import pytest_dsv4 as dsv4
+from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.targets import declaration
 
 
 def declared(code=None, **keywords):

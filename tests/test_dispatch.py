@@ -11,12 +11,11 @@ from typing import get_args
 import numpy as np
 import pytest
 
-from pytest_dsv4.contracts.dispatch import observing
-from pytest_dsv4.contracts.dispatch.case import Shape
+from pytest_dsv4.contracts.dispatch import behaviour, reference
+from pytest_dsv4.contracts.dispatch.cases import Shape
 from pytest_dsv4.contracts.dispatch.oracle import BROKEN, REAL
+from pytest_dsv4.contracts.dispatch.stubs import flashinfer_from, folder_of, shapes
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.harness.stubbing import flashinfer_from, folder_of, shapes
-from pytest_dsv4.reference import dispatch
 
 
 def stub(shape):
@@ -31,7 +30,7 @@ def test_every_stub_is_a_shape_that_the_oracle_knows():
 def test_the_oracle_agrees_with_the_stubs_own_table(shape):
     oracle = {**REAL, **BROKEN}[shape]
     with stub(shape):
-        table = observing.served_now()
+        table = behaviour.served_now()
     pairs = [
         (heads, topk) for heads in range(1, 200) for topk in (1, 128, 192, 256, 512, 640, 1024)
     ]
@@ -50,7 +49,7 @@ def test_the_oracle_agrees_with_the_stubs_own_table(shape):
 )
 def test_the_reader_returns_the_shape_the_token_limit_and_the_heads(shape, expected):
     with stub(shape):
-        read = dispatch.capabilities()
+        read = reference.capabilities()
     assert (read.shape, read.max_tokens, read.heads) == expected
 
 
@@ -58,10 +57,10 @@ def test_the_reader_prefers_the_public_query_and_can_do_without_it():
     with stub("contains_envelope"):
         mla = importlib.import_module("flashinfer.mla")
         mla.DecodeConfig.max_num_tokens = 32
-        assert dispatch.read().max_tokens == 32
+        assert reference.read().max_tokens == 32
         del mla.supported_sparse_mla_sm120_configs
-        assert (dispatch.read().max_tokens, len(dispatch.read().heads)) == (64, 128)
-        assert dispatch.use_native_decode(np.int64(16), 1, np.int64(512))
+        assert (reference.read().max_tokens, len(reference.read().heads)) == (64, 128)
+        assert reference.use_native_decode(np.int64(16), 1, np.int64(512))
 
 
 @functools.cache
@@ -88,7 +87,7 @@ def test_a_stub_hides_the_installed_release_and_leaks_nothing(tmp_path, monkeypa
                 importlib.metadata.version("flashinfer_python")
         assert cached_version() == "0.6.12"
         assert sys.modules["flashinfer.mla"] is installed
-        assert not {"holder", observing.TABLE_MODULE} & sys.modules.keys()
+        assert not {"holder", behaviour.TABLE_MODULE} & sys.modules.keys()
         assert sys.modules.pop("bystander").LIMIT == 64
 
 

@@ -8,7 +8,7 @@ import time
 
 import pytest
 
-from pytest_dsv4.harness.worker import Worker
+from pytest_dsv4.harness.process.worker import Worker
 
 ROUNDED = """
     @dsv4.target("topk", k=512)
@@ -47,7 +47,7 @@ def test_targets_see_only_their_workers_gpu(repo, monkeypatch):
         "site/sitecustomize.py",
         """
         import os, sys
-        if "-u" in sys.orig_argv and "pytest_dsv4.harness.server" in " ".join(sys.orig_argv):
+        if "-u" in sys.orig_argv and "harness.process.server" in " ".join(sys.orig_argv):
             import torch
             visible = lambda: os.environ["CUDA_VISIBLE_DEVICES"]
             torch.cuda.is_available = lambda: True

@@ -12,7 +12,7 @@ import pytest
 import torch
 
 from pytest_dsv4.core.errors import NotRun
-from pytest_dsv4.harness import emulation, graphs
+from pytest_dsv4.harness.run import graphs
 
 
 class Subject:
@@ -96,7 +96,7 @@ def test_python_values_are_frozen_and_capture_itself_runs_nothing(device):
 
 def test_random_operators_are_not_taken_for_native_code(interpreter):
     x = torch.zeros(3)
-    emulation.capture(Subject("cpu"), lambda: x.copy_(torch.rand(3)), [x])()
+    graphs.capture(Subject("cpu"), lambda: x.copy_(torch.rand(3)), [x])()
     assert x.all()
 
 
@@ -109,10 +109,10 @@ def test_native_code_is_not_blamed_for_what_was_not_recorded(interpreter):
         ctypes.memmove(destination, source, 12)
 
     with pytest.raises(NotRun, match="native code"):
-        emulation.capture(Subject("cpu"), hidden, [x, out])
+        graphs.capture(Subject("cpu"), hidden, [x, out])
 
     subject = Subject("cpu")
-    emulation.capture(subject, lambda: ctypes.memmove(out.data_ptr(), source, 12), [x, out])
+    graphs.capture(subject, lambda: ctypes.memmove(out.data_ptr(), source, 12), [x, out])
     assert "native code" in subject.blind_spot
 
 
@@ -137,7 +137,8 @@ def test_later_work_waits_for_the_side_stream():
     """Otherwise memory that it has yet to write is handed out again, as to a guard's mask."""
     program = """
         import torch
-        from pytest_dsv4.harness import graphs, producers
+        from pytest_dsv4.harness.run import graphs
+        from pytest_dsv4.harness.run import producers
 
         for _ in range(3):  # the first turn loads the kernels, which waits for the device
             flag = torch.zeros(1, device="cuda")

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.harness.run.guards import Guarded
 
 
 def guarded(fill=0.0, writable=False):

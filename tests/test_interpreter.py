@@ -8,8 +8,8 @@ import triton
 import triton.language as tl
 from triton.runtime.errors import InterpreterError
 
-from pytest_dsv4.core.errors import NotRun
-from pytest_dsv4.harness import intrinsics
+from pytest_dsv4.harness.cpu import intrinsics
+from pytest_dsv4.harness.cpu.errors import Unsupported
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -94,7 +94,7 @@ def test_libdevice_matches_torch(module, name):
 def test_the_rest_of_libdevice_is_not_run_and_not_blamed():
     with pytest.raises(InterpreterError) as raised:
         apply(lambda a, b: tl.extra.libdevice.j0(a), A, B, A)
-    assert isinstance(raised.value.__cause__, NotRun)
+    assert isinstance(raised.value.__cause__, Unsupported)
 
 
 def test_a_kernel_runs_through_pdls_instructions():

@@ -6,10 +6,10 @@ from generating import all_cases
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.metadata.limits import limits_of
 from pytest_dsv4.contracts.metadata.strategies import example
-from pytest_dsv4.contracts.pipeline.case import contexts_of
+from pytest_dsv4.contracts.pipeline.cases import contexts_of
 from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.targets import declaration
 
 
 @pytest.mark.parametrize(
@@ -108,7 +108,7 @@ UNCLAMPED = """
 
     @dsv4.target("topk")
     def consumer(scores, lengths, out):
-        from pytest_dsv4.reference.topk.kernels import select_per_row
+        from pytest_dsv4.contracts.topk.reference import select_per_row
         {}
         select_per_row(scores, lengths, out, scores.shape[1])
 

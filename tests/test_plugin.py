@@ -200,7 +200,7 @@ def test_a_requested_target_that_checked_nothing_fails_the_run(repo):
 def test_a_control_that_survives_or_fails_otherwise_fails_the_run(repo):
     repo.targets(
         """
-        from pytest_dsv4.controls.topk.build import control
+        from pytest_dsv4.contracts.topk.controls import control
 
         @control("harmless", "zero-length")
         def harmless(scores, lengths, out):

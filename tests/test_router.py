@@ -8,14 +8,14 @@ import torch
 from generating import all_cases, generated
 
 import pytest_dsv4 as dsv4
-from pytest_dsv4.contracts.router.case import MAX_ROWS
+from pytest_dsv4.contracts.router.cases import MAX_ROWS
 from pytest_dsv4.contracts.router.limits import refusal
 from pytest_dsv4.contracts.router.tensors import Buffers
 from pytest_dsv4.core.clauses import Scope, clauses_of
-from pytest_dsv4.core.targets import declaration
-from pytest_dsv4.harness.bits import as_integers
-from pytest_dsv4.harness.search import Budget, Search
-from pytest_dsv4.harness.worker import Worker
+from pytest_dsv4.core.declaring import declaration
+from pytest_dsv4.harness.process.worker import Worker
+from pytest_dsv4.harness.run.bits import as_integers
+from pytest_dsv4.harness.search.search import Budget, Search
 
 CLAUSES = clauses_of("router")
 CPU = torch.device("cpu")
@@ -93,12 +93,12 @@ def test_a_case_has_the_same_bits_on_a_gpu():
 def test_a_read_before_the_wait_is_caught_with_every_seed(control, clause):
     worker = Worker("cuda", 300)
     try:
-        targets = worker.discover("pytest_dsv4.controls.router.ordering").targets
+        targets = worker.discover("pytest_dsv4.contracts.router.controls").targets
         (target,) = (target for target in targets if target.name == f"controls/{control}")
         cases = CLAUSES[f"router.{clause}"].cases(Scope(target, "cuda", "ci"))
-        judge = functools.partial(worker.judge, target, f"router.{clause}")
+        start = functools.partial(worker.start, target, f"router.{clause}")
         for seed in range(20):
-            finding = Search(judge, lambda: None, Budget(10, 10, 0, seed)).run(cases, ())
+            finding = Search(start, lambda: None, Budget(10, 10, 0, seed)).run(cases, ())
             assert (finding.verdict.kind, finding.repeats) == ("wrong", True), seed
     finally:
         worker.close()

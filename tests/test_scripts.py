@@ -10,7 +10,7 @@ import pytest
 FAULTY = """
     import triton, triton.language as tl
     from hypothesis import strategies
-    from pytest_dsv4.reference.attention import kernels as attention
+    from pytest_dsv4.contracts.attention import reference as attention
     from pytest_dsv4.strategies import like
 
     FIXED = "FIXED" in os.environ

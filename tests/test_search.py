@@ -5,16 +5,20 @@ import itertools
 from hypothesis import strategies as st
 
 from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness import search
-from pytest_dsv4.harness.search import Budget, Search
+from pytest_dsv4.harness.search import search
+from pytest_dsv4.harness.search.search import Budget, Search
 
 PASS, WRONG = Verdict("pass"), Verdict("violation", "wrong")
 HANG, CRASH = Verdict("violation", "hang"), Verdict("violation", "crash")
 
 
+def starting(judge):
+    return lambda case, timeout: lambda: judge(case, timeout)
+
+
 def run(judge, reset=lambda: None, pinned=(), shrink_seconds=30):
     budget = Budget(cases=100, timeout=10, shrink_seconds=shrink_seconds, seed=0)
-    return Search(judge, reset, budget).run(st.integers(0, 10**6), pinned)
+    return Search(starting(judge), reset, budget).run(st.integers(0, 10**6), pinned)
 
 
 def test_a_failure_shrinks_to_the_least_of_its_kind():
@@ -75,7 +79,9 @@ def test_an_error_ends_the_search_and_is_no_violation():
 def judged_by(strategy, cases):
     seen = []
     budget = Budget(cases=cases, timeout=10, shrink_seconds=0, seed=0)
-    Search(lambda case, timeout: seen.append(case) or PASS, lambda: None, budget).run(strategy, ())
+    Search(starting(lambda case, _: seen.append(case) or PASS), lambda: None, budget).run(
+        strategy, ()
+    )
     return seen
 
 
@@ -99,7 +105,12 @@ def test_each_case_begins_before_the_next_is_drawn_and_is_judged_once():
     numbers = itertools.count()
     strategy = st.integers().map(lambda _: next(numbers)).map(note("drawn"))
     budget = Budget(cases=20, timeout=10, shrink_seconds=0, seed=0)
-    Search(note("judged"), lambda: None, budget, note("begun")).run(strategy, ())
+
+    def start(case, timeout):
+        note("begun")(case)
+        return lambda: note("judged")(case)
+
+    Search(start, lambda: None, budget).run(strategy, ())
 
     steps = [[("begun", n), ("drawn", n + 1), ("judged", n)] for n in range(20)]
     assert events == [("drawn", 0), *itertools.chain(*steps)]
@@ -114,5 +125,5 @@ def test_a_failure_in_any_place_of_a_round_shrinks():
             return WRONG if next(turns) >= fails_from and n >= 1 else PASS
 
         budget = Budget(cases=fails_from + 1, timeout=10, shrink_seconds=30, seed=0)
-        finding = Search(judge, lambda: None, budget).run(strategy, ())
+        finding = Search(starting(judge), lambda: None, budget).run(strategy, ())
         assert (finding.cases, finding.case, finding.origin) == (fails_from + 1, 1, "shrunk")

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.harness.guards import POISON
+from pytest_dsv4.harness.run.guards import POISON
 
 
 def selection(scores, out, count=None, start=0, **paging):

@@ -6,7 +6,7 @@ from generating import all_cases, generated
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.topk.limits import refusal
 from pytest_dsv4.core.clauses import Scope, clauses_of
-from pytest_dsv4.core.targets import declaration
+from pytest_dsv4.core.declaring import declaration
 
 CLAUSES = clauses_of("topk")
 

@@ -7,8 +7,8 @@ import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 from triton.runtime import interpreter as triton_interpreter
 
-from pytest_dsv4.controls.copies import fresh_copy
-from pytest_dsv4.reference.topk import kernels
+from pytest_dsv4.contracts.mutants import fresh_copy
+from pytest_dsv4.contracts.topk import reference
 
 pytestmark = pytest.mark.usefixtures("interpreter")
 
@@ -44,7 +44,7 @@ class ConcurrentLaunch:
 
 def test_a_group_of_programs_shares_a_row(monkeypatch):
     steps = {"members_for": lambda *sizes: 3, "resident_programs": lambda device: 3}
-    copy = fresh_copy(kernels, steps)
+    copy = fresh_copy(reference, steps)
     copy.persistent_kernel = ConcurrentLaunch(copy.persistent_kernel, monkeypatch)
     # Few values, so that the ties at rank k lie with all three members.
     scores = torch.randint(-20, 20, (4, 4000), generator=torch.Generator().manual_seed(0)) / 7
@@ -61,7 +61,7 @@ def test_a_group_of_programs_shares_a_row(monkeypatch):
 def test_the_kernels_neither_allocate_nor_read_the_device(monkeypatch):
     scores, lengths = torch.zeros(2, 600), torch.tensor([600, 1], dtype=torch.int32)
     out = torch.empty(2, 512, dtype=torch.int32)
-    persistent, operators = kernels.Persistent(scores.device), []
+    persistent, operators = reference.Persistent(scores.device), []
     monkeypatch.setattr(triton_interpreter.InterpretedFunction, "run", lambda *args, **kwargs: None)
 
     class Record(TorchDispatchMode):
@@ -70,6 +70,6 @@ def test_the_kernels_neither_allocate_nor_read_the_device(monkeypatch):
             return operator(*args, **kwargs or {})
 
     with Record():
-        kernels.select_per_row(scores, lengths, out, 600)
+        reference.select_per_row(scores, lengths, out, 600)
         persistent(scores, lengths, out, 600)
     assert set(operators) - {"slice", "alias"} == {"zero_"}

@@ -7,10 +7,10 @@ from typing import get_args
 import pytest
 import torch
 
-from pytest_dsv4.contracts.topk.case import Place, Row, Scores, TopkCase
-from pytest_dsv4.contracts.topk.scores import expand
+from pytest_dsv4.contracts.topk.cases import Place, Row, Scores, TopkCase
 from pytest_dsv4.contracts.topk.tensors import Buffers
-from pytest_dsv4.harness.bits import as_integers
+from pytest_dsv4.contracts.topk.values import expand
+from pytest_dsv4.harness.run.bits import as_integers
 
 
 def scores_of(row):

@@ -1,1 +1,1 @@
-"""One folder for each contract: its case, strategies, tensors and oracle."""
+"""One folder for each contract, and beside them the modules that contracts share."""

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
-from pytest_dsv4.core.contracts import Case, Device, find_contract
+from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, unknown
-from pytest_dsv4.core.plain import require
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.core.validation import require
 
 if TYPE_CHECKING:
     from hypothesis.strategies import SearchStrategy

@@ -9,18 +9,16 @@ from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Protocol
 
 from pytest_dsv4.core.errors import BadInput, unknown
-from pytest_dsv4.core.plain import require
-
-if TYPE_CHECKING:
-    from pytest_dsv4.core.pictures import Picture
-    from pytest_dsv4.core.targets import Target
-
-Device = Literal["cpu", "cuda"]
+from pytest_dsv4.core.pictures import Picture
+from pytest_dsv4.core.targets import Keywords, Target
 
 _PACKAGE = "pytest_dsv4.contracts"
+# Sources of targets: the modules of these names, in every contract's folder.
+REFERENCES = f"{_PACKAGE}:reference"
+CONTROLS = f"{_PACKAGE}:controls,variants"
 
 
 class Case(Protocol):
@@ -30,28 +28,6 @@ class Case(Protocol):
 
     def picture(self) -> Picture:
         """Of the batch, for a violation that left no result to draw."""
-
-
-@dataclass(frozen=True)
-class Keywords:
-    """The keywords of `target` that every contract takes. A contract adds its own."""
-
-    name: str | None = None
-    devices: tuple[Device, ...] = ("cpu", "cuda")
-    capturable: bool = True
-    features: tuple[str, ...] | None = None
-    requires: tuple[str, ...] = ()
-    unavailable: str | None = None
-    version: str | None = None
-    path: str | None = None
-    simulated: str | None = None
-
-    def __post_init__(self) -> None:
-        require(self.devices, "devices must not be empty")
-        require(
-            self.name is None or (self.name and self.name.isprintable() and "::" not in self.name),
-            "name must be one line of text, with no '::'",
-        )
 
 
 @dataclass(frozen=True)

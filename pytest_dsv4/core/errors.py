@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import difflib
+import traceback
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Literal
 
@@ -45,3 +46,12 @@ def unknown(what: str, given: object, valid: Iterable[object]) -> str:
     close = difflib.get_close_matches(str(given), names, n=1, cutoff=0.7)
     hint = f" (did you mean {close[0]!r}?)" if close else ""
     return f"unknown {what} {given!r}{hint}; valid: {', '.join(names)}"
+
+
+def summarise(problem: BaseException) -> str:
+    """An exception's type and text, and the place that raised it."""
+    text = f"{type(problem).__name__}: {str(problem).strip()[:1500]}"
+    frames = [f for f in traceback.extract_tb(problem.__traceback__) if f.filename[:1] != "<"]
+    if not frames or isinstance(problem, SyntaxError):
+        return text
+    return f"{text} (at {frames[-1].filename}:{frames[-1].lineno})"

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytest_dsv4.core.contracts import Keywords, contract_names, find_contract
-from pytest_dsv4.core.plain import build, require
-from pytest_dsv4.core.targets import Fault, Target, attach, declaration
+from pytest_dsv4.core.contracts import contract_names, find_contract
+from pytest_dsv4.core.declaring import attach, declaration
+from pytest_dsv4.core.targets import Fault, Keywords, Target
+from pytest_dsv4.core.validation import build, require
 
 
 class Pipeline:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.targets import Device
 
 
 @dataclass(frozen=True)

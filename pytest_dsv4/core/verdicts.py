@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -27,3 +28,7 @@ class Verdict:
     simulated: tuple[str, ...] = ()
     spoils_worker: bool = False
     """The worker's CUDA state can no longer be trusted."""
+
+
+Pending = Callable[[], Verdict]
+"""Waits for the verdict on a case that has been started."""

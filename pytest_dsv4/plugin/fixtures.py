@@ -14,13 +14,13 @@ def flashinfer_stub() -> Iterator[Callable[[str], None]]:
 
     It lasts until the next call or the end of the test.
     """
-    from pytest_dsv4.harness import stubbing
+    from pytest_dsv4.contracts.dispatch import stubs
 
     with contextlib.ExitStack() as stack:
 
         def use(shape: str) -> None:
-            folder = stubbing.folder_of(shape)
+            folder = stubs.folder_of(shape)
             stack.close()
-            stack.enter_context(stubbing.flashinfer_from(folder))
+            stack.enter_context(stubs.flashinfer_from(folder))
 
         yield use

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Any
 
-from pytest_dsv4.core.contracts import Device
+from pytest_dsv4.core.targets import Device
 from pytest_dsv4.plugin.plan import Plan
 from pytest_dsv4.plugin.runner import blank_result
 from pytest_dsv4.report.results import Result

@@ -11,10 +11,10 @@ import pytest
 from pytest_dsv4.core.clauses import clauses_of, find_clause
 from pytest_dsv4.core.contracts import contract_names, find_contract
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.targets import Target
-from pytest_dsv4.harness.messages import Hardware
-from pytest_dsv4.harness.worker import Executor
+from pytest_dsv4.core.validation import require
+from pytest_dsv4.harness.process.messages import Hardware
+from pytest_dsv4.harness.process.worker import Executor
 from pytest_dsv4.plugin import sources
 from pytest_dsv4.plugin.choosing import choose, in_the_ini_file
 from pytest_dsv4.plugin.ids import Selector

@@ -12,19 +12,20 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.clauses import Clause, Scope, find_clause
 from pytest_dsv4.core.contracts import Case, find_contract
-from pytest_dsv4.core.errors import BadInput, Kind, NotRun
-from pytest_dsv4.core.plain import loosen
+from pytest_dsv4.core.errors import BadInput, Kind, NotRun, summarise
+from pytest_dsv4.core.validation import loosen
 from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness.loading import one_line
-from pytest_dsv4.harness.messages import Hardware
-from pytest_dsv4.harness.search import Budget, Finding, Search, seed_for
-from pytest_dsv4.harness.worker import Executor
+from pytest_dsv4.harness.process.messages import Hardware
+from pytest_dsv4.harness.process.worker import Executor
+from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.search import Budget, Finding, Search
 from pytest_dsv4.plugin.plan import Check, Plan
 from pytest_dsv4.plugin.progress import Progress
 from pytest_dsv4.report.known import Known
 from pytest_dsv4.report.results import Result
 
 _SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable")
+_FINGERPRINT = "pytest_dsv4.contracts.fingerprints:fingerprint"
 _KNOWN_TRIES = 20  # the fault may be a race, and a pass fails the run
 
 
@@ -119,7 +120,7 @@ class Runner:
         except Unsatisfiable:
             return Finding(Verdict("not-run", detail="no case is within the target's limits"))
         except Exception as problem:  # a user's own strategy
-            text = str(problem) if isinstance(problem, BadInput) else one_line(problem)
+            text = str(problem) if isinstance(problem, BadInput) else summarise(problem)
             return Finding(Verdict("error", detail=f"the clause's cases could not be made: {text}"))
 
     def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
@@ -138,9 +139,8 @@ class Runner:
             confirm=not idle,
             excused=excused,
         )
-        judge = functools.partial(self.executor.judge, check.target, clause.id)
-        begin = functools.partial(self.executor.begin, check.target, clause.id)
-        search = Search(judge, self.executor.reset, budget, begin)
+        start = functools.partial(self.executor.start, check.target, clause.id)
+        search = Search(start, self.executor.reset, budget)
         self._progress.follow(f"{clause.id}[{check.target.name}]", search.finding.state)
         return search
 
@@ -157,12 +157,19 @@ class Runner:
         if case and verdict.kind and not result.is_control:
             result.pictures = list(verdict.pictures or [case.picture()])
         if saved and result.checked:
-            result.inputs = self.executor.fingerprint(result.contract, saved.case)
+            result.inputs = self._fingerprint(result.contract, saved.case)
             if saved.inputs and result.inputs:
                 same = "the same bits as" if saved.inputs == result.inputs else "NOT the same as"
                 result.inputs_note = f"the inputs are {same} on {saved.hardware}"
         elif case and result.outcome == "violation" and not result.is_control:
-            result.inputs = self.executor.fingerprint(result.contract, case)
+            result.inputs = self._fingerprint(result.contract, case)
+
+    def _fingerprint(self, contract: str, case: Case) -> str | None:
+        try:
+            digest: str | None = self.executor.compute(_FINGERPRINT, contract, case)
+        except BadInput:  # the verdict stands without it
+            return None
+        return digest
 
 
 def _refusal(check: Check, case: Case) -> str | None:

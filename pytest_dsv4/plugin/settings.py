@@ -11,10 +11,10 @@ from typing import cast
 
 import pytest
 
-from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import BadInput, unknown
-from pytest_dsv4.core.plain import require
 from pytest_dsv4.core.profiles import PROFILES, Profile
+from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.validation import require
 from pytest_dsv4.plugin.expecting import Expectation
 from pytest_dsv4.report.cases import SavedCase, read_case
 from pytest_dsv4.report.folder import prepare_folder

@@ -8,17 +8,18 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pytest_dsv4.core.clauses import find_clause
+from pytest_dsv4.core.contracts import CONTROLS, REFERENCES
 from pytest_dsv4.core.errors import BadInput, NoSuchModule, unknown
 from pytest_dsv4.core.targets import Target
-from pytest_dsv4.harness import loading
-from pytest_dsv4.harness.messages import Declared
-from pytest_dsv4.harness.worker import Executor
+from pytest_dsv4.harness.process import loading
+from pytest_dsv4.harness.process.messages import Declared
+from pytest_dsv4.harness.process.worker import Executor
 
 _ADAPTERS = "pytest_dsv4.adapters"
 _OURS = {
-    "reference": "pytest_dsv4.reference",
-    "controls": "pytest_dsv4.controls",
-    "variants": "pytest_dsv4.controls",
+    "reference": REFERENCES,
+    "controls": CONTROLS,
+    "variants": CONTROLS,
 }
 
 

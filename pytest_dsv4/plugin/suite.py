@@ -10,11 +10,11 @@ from typing import Any
 
 import pytest
 
-from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import loosen
-from pytest_dsv4.harness import loading
-from pytest_dsv4.harness.worker import Executor, Worker
+from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.validation import loosen
+from pytest_dsv4.harness.process import loading
+from pytest_dsv4.harness.process.worker import Executor, Worker
 from pytest_dsv4.plugin import evidence, summary
 from pytest_dsv4.plugin.ids import Selector
 from pytest_dsv4.plugin.nodes import CheckItem, Refusal, contract_nodes
@@ -83,7 +83,7 @@ class Suite:
     def _start_executor(self, device: Device | None) -> None:
         if self._settings.in_process:
             # Imported late, since it brings torch into this process.
-            module = importlib.import_module("pytest_dsv4.harness.in_process")
+            module = importlib.import_module("pytest_dsv4.harness.process.in_process")
             self._executor = module.InProcess(device)
         else:
             self._executor = Worker(device, self._settings.load_timeout, self._progress.tick)

@@ -12,7 +12,7 @@ from typing import Any
 import pytest
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import build
+from pytest_dsv4.core.validation import build
 from pytest_dsv4.plugin import junit
 from pytest_dsv4.plugin.evidence import Evidence, short
 from pytest_dsv4.plugin.outline import Outline

@@ -10,7 +10,7 @@ from pathlib import Path
 
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import build, require
+from pytest_dsv4.core.validation import build, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.results import Result
 

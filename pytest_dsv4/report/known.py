@@ -9,9 +9,10 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from pytest_dsv4.core.contracts import Case, Device
+from pytest_dsv4.core.contracts import Case
 from pytest_dsv4.core.errors import BadInput, Kind, unknown
-from pytest_dsv4.core.plain import build, loosen, require
+from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.validation import build, loosen, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
 

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from pytest_dsv4.core.errors import BadInput, Kind
-from pytest_dsv4.core.plain import loosen, require
+from pytest_dsv4.core.validation import loosen, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for
 from pytest_dsv4.report.known import (

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import build, loosen, require
+from pytest_dsv4.core.validation import build, loosen, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.results import Result
 

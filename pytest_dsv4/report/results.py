@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from pytest_dsv4.core.clauses import Level
-from pytest_dsv4.core.contracts import Device
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.pictures import Picture
+from pytest_dsv4.core.targets import Device
 from pytest_dsv4.core.verdicts import Outcome
 
 

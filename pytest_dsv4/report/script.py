@@ -17,7 +17,7 @@ from pytest_dsv4.report.results import Result
 from pytest_dsv4.report.user_files import files_behind
 
 _MARK = "# ---- file: "
-_OUR_OWN = tuple(f"{PACKAGE}.{name}." for name in ("controls", "reference"))
+_OUR_OWN = f"{PACKAGE}.contracts."
 
 _HEAD = """\
 # Repeats a violation that pytest-dsv4 found. Run it as a file, where that run was started.

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_dsv4.core.errors import BadInput
-from pytest_dsv4.core.plain import require
+from pytest_dsv4.core.validation import require
 
 
 @contextlib.contextmanager

@@ -17,8 +17,8 @@ import pytest
 import torch
 
 from pytest_dsv4.core.contracts import find_contract
-from pytest_dsv4.core.plain import build
-from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.core.validation import build
+from pytest_dsv4.harness.run.guards import Guarded
 
 HERE = Path(__file__).parent
 

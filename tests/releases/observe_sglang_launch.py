@@ -10,11 +10,11 @@ import torch
 def main(device):
     if device.type == "cpu":
         os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-        from pytest_dsv4.harness import interpreter
+        from pytest_dsv4.harness.cpu import interpreter
 
         interpreter.repair()
     from pytest_dsv4.adapters.sglang.router import launch
-    from pytest_dsv4.harness.launches import observed
+    from pytest_dsv4.contracts.launch.recording import observed
 
     seen = {}
     for rows in (8, 9):

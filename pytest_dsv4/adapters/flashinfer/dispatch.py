@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from pytest_dsv4.adapters.looking import version_of
-from pytest_dsv4.core.targets import target
-from pytest_dsv4.reference import dispatch
+from pytest_dsv4.adapters.lookup import version_of
+from pytest_dsv4.contracts.dispatch import reference
+from pytest_dsv4.core.declaring import target
 
 
 @target(
@@ -15,4 +15,4 @@ from pytest_dsv4.reference import dispatch
     stubs=False,
 )
 def sm120_table(num_heads: int, num_tokens: int, topk: int) -> bool:
-    return dispatch.reader(num_heads, num_tokens, topk, None)
+    return reference.reader(num_heads, num_tokens, topk, None)

@@ -8,9 +8,9 @@ from unittest import mock
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
-from pytest_dsv4.core.targets import target
 
 _MODULE = "flashinfer.topk_varlen.topk_varlen"
 _WIDTH = 2**20

@@ -6,8 +6,8 @@ import functools
 
 import torch
 
-from pytest_dsv4.adapters.looking import accepts, locate, mentions, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import accepts, locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 
 _ragged = locate("top_k_ragged_transform", "flashinfer.topk")
 _paged = locate("top_k_page_table_transform", "flashinfer.topk")

@@ -9,7 +9,7 @@ from types import ModuleType, SimpleNamespace
 from typing import Any
 from unittest import mock
 
-from pytest_dsv4.adapters.looking import locate
+from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.core.errors import AdapterError
 
 

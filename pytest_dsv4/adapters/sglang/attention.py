@@ -6,8 +6,8 @@ import functools
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import locate, version_of
+from pytest_dsv4.core.declaring import target
 
 _PACKAGES = ("sglang.kernels.ops.attention", "sglang.srt.layers.attention")
 _sglang_target = functools.partial(target, "attention", version=version_of("sglang"))

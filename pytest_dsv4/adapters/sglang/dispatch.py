@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 
 _PROBE = "flashinfer_dsv4_decode_supports_num_heads"
 _FILE = "kernels/ops/attention/flash_mla_sm120.py"

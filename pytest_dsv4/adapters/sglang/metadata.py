@@ -6,9 +6,9 @@ import functools
 
 import torch
 
-from pytest_dsv4.adapters.looking import accepts, locate, version_of
-from pytest_dsv4.adapters.posing import as_if_on_gpu
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.fake_cuda import as_if_on_gpu
+from pytest_dsv4.adapters.lookup import accepts, locate, version_of
+from pytest_dsv4.core.declaring import target
 
 _OPS = "sglang.kernels.ops.attention"
 _FUSED = (f"{_OPS}.dsa.metadata", f"{_OPS}.dsa_metadata")

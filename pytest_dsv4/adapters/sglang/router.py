@@ -11,10 +11,10 @@ from unittest import mock
 
 import torch
 
-from pytest_dsv4.adapters.looking import folder_of, locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import folder_of, locate, mentions, version_of
 from pytest_dsv4.adapters.sglang.architecture import dispatching_as
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
-from pytest_dsv4.core.targets import target
 
 _GATE = ("sglang.kernels.ops.moe.moe_fused_gate", "sglang.jit_kernel.moe_fused_gate")
 _WARP = "sglang.kernels.ops.moe.moe_route_warp"

@@ -8,8 +8,8 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 
 _KERNELS = ("sglang.kernels.ops.attention.dsv4.topk", "sglang.jit_kernel.dsv4.topk")
 _sglang_target = functools.partial(target, "topk", version=version_of("sglang"))

@@ -7,8 +7,8 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 
 _FLASHMLA = "vllm.third_party.flashmla.flash_mla_interface"
 _vllm_target = functools.partial(target, "attention", version=version_of("vllm"))

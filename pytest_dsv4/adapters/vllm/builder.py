@@ -10,12 +10,12 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, version_of
+from pytest_dsv4.adapters.lookup import locate, version_of
 from pytest_dsv4.adapters.vllm import simulation
-from pytest_dsv4.contracts.metadata.case import BLOCK_SIZE, MAX_NEXT_N
+from pytest_dsv4.contracts.metadata.cases import BLOCK_SIZE, MAX_NEXT_N
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 from pytest_dsv4.core.records import DecodeMetadata
-from pytest_dsv4.core.targets import target
 
 _INDEXER = "vllm.v1.attention.backends.mla.indexer"
 

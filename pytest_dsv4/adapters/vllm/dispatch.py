@@ -5,8 +5,8 @@ from __future__ import annotations
 import os
 from unittest import mock
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.core.declaring import target
 
 _FILE = "utils/flashinfer.py"
 # If the file itself has gone, the probe has moved, which is an error.

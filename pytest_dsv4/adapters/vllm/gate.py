@@ -8,11 +8,11 @@ from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.adapters.vllm.simulation import StandIn
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 from pytest_dsv4.core.records import Backend
-from pytest_dsv4.core.targets import target
 
 _GATE = "vllm.v1.worker.gpu.spec_decode.adaptive_verification"
 

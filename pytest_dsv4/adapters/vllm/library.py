@@ -10,7 +10,7 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import folder_of
+from pytest_dsv4.adapters.lookup import folder_of
 from pytest_dsv4.core.errors import AdapterError
 
 

@@ -6,10 +6,10 @@ import functools
 
 import torch
 
-from pytest_dsv4.adapters.looking import mentions, version_of
+from pytest_dsv4.adapters.lookup import mentions, version_of
 from pytest_dsv4.adapters.vllm import triton_router
 from pytest_dsv4.adapters.vllm.library import operator
-from pytest_dsv4.core.targets import target
+from pytest_dsv4.core.declaring import target
 
 _vllm_router = functools.partial(
     target,

@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.adapters.looking import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.adapters.vllm.library import operator
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
-from pytest_dsv4.core.targets import target
 
 _WORKSPACE_BYTES = 2**20
 _vllm_target = functools.partial(target, "topk", version=version_of("vllm"))

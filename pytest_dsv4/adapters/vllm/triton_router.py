@@ -14,7 +14,7 @@ from unittest import mock
 
 import torch
 
-from pytest_dsv4.adapters.looking import folder_of, locate
+from pytest_dsv4.adapters.lookup import folder_of, locate
 from pytest_dsv4.adapters.vllm.simulation import StandIn
 from pytest_dsv4.core.errors import AdapterError
 

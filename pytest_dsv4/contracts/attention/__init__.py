@@ -4,7 +4,7 @@ Each head of each token attends to the cache slots that the token's row of `indi
 is both key and value. Entries of -1, and those past `lengths`, name nothing.
 """
 
-from pytest_dsv4.contracts.attention.case import AttentionCase
+from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.limits import AttentionKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

@@ -1,19 +1,20 @@
-"""What an attention target may declare, and which cases that rules out."""
+"""What an attention target may declare, and which cases and clauses that rules out."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.attention.case import (
+from pytest_dsv4.contracts.attention.cases import (
     MAX_HEADS,
     MAX_K,
     MAX_PAGE_SIZE,
     MAX_TOKENS,
+    PADDED_HEADS,
     AttentionCase,
 )
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import first_breach, require
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)
@@ -76,3 +77,13 @@ def refusal(case: AttentionCase, target: Target) -> str | None:
         **{f"a call without {name}": not given[name] for name in required(target)},
     }
     return first_breach(breaches)
+
+
+def padded_heads(scope: Scope) -> str | None:
+    taken = PADDED_HEADS in limits_of(scope.target).heads
+    return None if taken else f"does not take {PADDED_HEADS} heads"
+
+
+def native_heads(scope: Scope) -> str | None:
+    taken = min(limits_of(scope.target).heads) < PADDED_HEADS
+    return None if taken else f"does not take fewer than {PADDED_HEADS} heads"

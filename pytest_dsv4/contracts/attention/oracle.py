@@ -8,9 +8,9 @@ from functools import cached_property
 
 import torch
 
+from pytest_dsv4.contracts.oracles import Judged, points
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.harness.bits import as_integers
-from pytest_dsv4.harness.blaming import Judged, points
+from pytest_dsv4.harness.run.bits import as_integers
 
 ROUNDOFF = 2.0**-8
 """The relative error of one rounding to bf16."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.attention.case import (
+from pytest_dsv4.contracts.attention.cases import (
     DATA_BYTES,
     MAX_SCORES,
     PADDED_HEADS,

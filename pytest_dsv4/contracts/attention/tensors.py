@@ -7,10 +7,10 @@ import math
 import torch
 
 from pytest_dsv4.contracts.attention import values
-from pytest_dsv4.contracts.attention.case import SLOT_BYTES, WIDTH, AttentionCase, Row
+from pytest_dsv4.contracts.attention.cases import SLOT_BYTES, WIDTH, AttentionCase, Row
 from pytest_dsv4.contracts.attention.oracle import keys_named
-from pytest_dsv4.harness.bits import mix, ranks
-from pytest_dsv4.harness.guards import Guarded
+from pytest_dsv4.harness.run.bits import mix, ranks
+from pytest_dsv4.harness.run.guards import Guarded
 
 _WILD = 2**31 - 1
 

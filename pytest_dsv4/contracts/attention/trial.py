@@ -7,13 +7,13 @@ from dataclasses import replace
 
 import torch
 
-from pytest_dsv4.contracts.attention.case import AttentionCase
+from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.limits import limits_of
 from pytest_dsv4.contracts.attention.oracle import Attended
 from pytest_dsv4.contracts.attention.tensors import Buffers
+from pytest_dsv4.contracts.trial import SteppedTrial
 from pytest_dsv4.core.errors import AdapterError, Violation
-from pytest_dsv4.harness.stepping import SteppedTrial
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class AttentionTrial(SteppedTrial[Attended]):

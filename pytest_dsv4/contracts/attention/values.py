@@ -14,8 +14,8 @@ from typing import NamedTuple
 
 import torch
 
-from pytest_dsv4.contracts.attention.case import DATA_BYTES, FP8_WIDTH, WIDTH, AttentionCase
-from pytest_dsv4.harness.bits import as_floats, mix
+from pytest_dsv4.contracts.attention.cases import DATA_BYTES, FP8_WIDTH, WIDTH, AttentionCase
+from pytest_dsv4.harness.run.bits import as_floats, mix
 
 _GROUP = 64
 _SHARED = WIDTH - 1  # equal in every slot, so that a query can raise all its scores alike

@@ -1,7 +1,8 @@
 """A whole decode step in one graph: metadata, then top-k, then attention."""
 
-from pytest_dsv4.contracts.decode.case import DecodeCase, refusal
-from pytest_dsv4.core.contracts import Contract, Keywords
+from pytest_dsv4.contracts.decode.cases import DecodeCase, refusal
+from pytest_dsv4.core.contracts import Contract
+from pytest_dsv4.core.targets import Keywords
 
 CONTRACT = Contract(
     name="decode",

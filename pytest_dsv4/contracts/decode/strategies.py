@@ -9,15 +9,15 @@ from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.attention import limits as attention_limits
 from pytest_dsv4.contracts.attention import strategies as attention
-from pytest_dsv4.contracts.decode.case import DecodeCase
+from pytest_dsv4.contracts.decode.cases import DecodeCase
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
-from pytest_dsv4.contracts.metadata.case import Batch
+from pytest_dsv4.contracts.metadata.cases import Batch
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
 from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.topk import limits as topk_limits
-from pytest_dsv4.contracts.topk.case import Row
+from pytest_dsv4.contracts.topk.cases import Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
 from pytest_dsv4.core.clauses import Need, Scope
 

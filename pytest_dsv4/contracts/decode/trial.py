@@ -9,16 +9,15 @@ import torch
 
 from pytest_dsv4.contracts.attention.oracle import Attended
 from pytest_dsv4.contracts.attention.trial import AttentionTrial
-from pytest_dsv4.contracts.decode.case import DecodeCase
-from pytest_dsv4.contracts.metadata.oracle import tokens_of
-from pytest_dsv4.contracts.metadata.step import Produced
+from pytest_dsv4.contracts.decode.cases import DecodeCase
+from pytest_dsv4.contracts.metadata.oracle import Produced, tokens_of
 from pytest_dsv4.contracts.metadata.trial import MetadataTrial
 from pytest_dsv4.contracts.pipeline.trial import contexts_from
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.contracts.topk.trial import TopkTrial
 from pytest_dsv4.core.records import DecodeMetadata
-from pytest_dsv4.harness import graphs
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run import graphs
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class Replay(NamedTuple):

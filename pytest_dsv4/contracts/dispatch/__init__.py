@@ -1,6 +1,6 @@
 """The choice between FlashInfer's native SM120 decode kernel and the path padded to 64 heads."""
 
-from pytest_dsv4.contracts.dispatch.case import DispatchCase
+from pytest_dsv4.contracts.dispatch.cases import DispatchCase
 from pytest_dsv4.contracts.dispatch.limits import (
     DispatchKeywords,
     refusal,

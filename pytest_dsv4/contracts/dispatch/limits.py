@@ -7,13 +7,12 @@ import importlib.util
 from dataclasses import dataclass
 from pathlib import Path
 
-from pytest_dsv4.contracts.dispatch.case import DispatchCase
+from pytest_dsv4.contracts.dispatch import stubs
+from pytest_dsv4.contracts.dispatch.cases import DispatchCase
 from pytest_dsv4.contracts.dispatch.oracle import REAL
 from pytest_dsv4.core.clauses import Scope
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import first_breach, require
-from pytest_dsv4.core.targets import Target
-from pytest_dsv4.harness import stubbing
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)
@@ -48,14 +47,14 @@ def installed(scope: Scope) -> str | None:
 
 def surroundings(case: DispatchCase, target: Target) -> contextlib.AbstractContextManager[None]:
     if case.shape != "installed":
-        return stubbing.flashinfer_from(stubbing.folder_of(case.shape))
+        return stubs.flashinfer_from(stubs.folder_of(case.shape))
     folder = limits_of(target).flashinfer_folder
-    return stubbing.flashinfer_from(Path(folder)) if folder else contextlib.nullcontext()
+    return stubs.flashinfer_from(Path(folder)) if folder else contextlib.nullcontext()
 
 
 def stub_files(case: DispatchCase) -> list[Path]:
     """An installed FlashInfer is compared with the stubs of all the real shapes."""
-    folders = map(stubbing.folder_of, REAL if case.shape == "installed" else [case.shape])
+    folders = map(stubs.folder_of, REAL if case.shape == "installed" else [case.shape])
     return [path for f in folders for path in sorted(f.rglob("*")) if path.suffix in (".py", ".md")]
 
 

@@ -6,7 +6,7 @@ import itertools
 from collections.abc import Callable, Collection
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.dispatch.case import Question, Shape
+from pytest_dsv4.contracts.dispatch.cases import Question, Shape
 
 DEDICATED_HEADS = (8, 16, 32, 64, 128)
 DEDICATED_TOPKS = (128, 192, 256, 512, 1024)

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.dispatch.case import DispatchCase, Question, Shape
+from pytest_dsv4.contracts.dispatch.cases import DispatchCase, Question, Shape
 from pytest_dsv4.contracts.dispatch.oracle import DEDICATED_HEADS, DEDICATED_TOPKS
 from pytest_dsv4.core.clauses import Scope
 

@@ -10,13 +10,12 @@ import re
 import types
 from collections.abc import Iterator
 
-from pytest_dsv4.contracts.dispatch import observing
-from pytest_dsv4.contracts.dispatch.case import DispatchCase, Question
+from pytest_dsv4.contracts.dispatch import behaviour
+from pytest_dsv4.contracts.dispatch.cases import DispatchCase, Question
 from pytest_dsv4.contracts.dispatch.limits import limits_of
 from pytest_dsv4.contracts.dispatch.oracle import BROKEN, REAL
-from pytest_dsv4.core.errors import AdapterError, Violation
-from pytest_dsv4.harness.loading import one_line
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.core.errors import AdapterError, Violation, summarise
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class DispatchTrial:
@@ -26,7 +25,7 @@ class DispatchTrial:
         self._version = ""
         if case.shape == "installed":
             self._version = _installed_version()
-            self._served = observing.served_now()
+            self._served = behaviour.served_now()
         else:
             subject.simulated.add("FlashInfer was a stub")
             self._served = {**REAL, **BROKEN}[case.shape]
@@ -66,7 +65,7 @@ class DispatchTrial:
                     raise Violation("wrong", f"the line {lines[0]!r} lacks {sorted(missing)}")
 
     def expect_a_matching_stub(self) -> None:
-        stub, differences = observing.nearest_stub()
+        stub, differences = behaviour.nearest_stub()
         if differences:
             lines = "\n  ".join(differences)
             drift = Violation("wrong", f"it matches no stub; from the nearest, {stub}:\n  {lines}")
@@ -92,7 +91,7 @@ class DispatchTrial:
                 return bool(self._target(vars(question)))
         except AdapterError as problem:
             if problem.__cause__ and _about_flashinfer(problem.__cause__):
-                raise Violation("exception", one_line(problem.__cause__)) from problem.__cause__
+                raise Violation("exception", summarise(problem.__cause__)) from problem.__cause__
             raise
 
 
@@ -110,7 +109,7 @@ def _installed_version() -> str:
     try:
         package = importlib.import_module("flashinfer")
     except Exception as problem:
-        raise AdapterError(f"flashinfer failed to import: {one_line(problem)}") from None
+        raise AdapterError(f"flashinfer failed to import: {summarise(problem)}") from None
     return f"flashinfer {getattr(package, '__version__', 'of unknown version')}"
 
 
@@ -119,12 +118,12 @@ def _watch_reads() -> list[str]:
 
     class Watched(types.ModuleType):
         def __getattribute__(self, name: str) -> object:
-            if name in (observing.TABLE, observing.QUERY):
+            if name in (behaviour.TABLE, behaviour.QUERY):
                 reads.append(name)
             return super().__getattribute__(name)
 
     # The stub is dropped after the case, so there is nothing to restore.
-    for name in ("flashinfer.mla", observing.TABLE_MODULE):
+    for name in ("flashinfer.mla", behaviour.TABLE_MODULE):
         importlib.import_module(name).__class__ = Watched
     return reads
 

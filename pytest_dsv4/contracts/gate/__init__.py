@@ -4,7 +4,7 @@ It may start only if every backend takes query lengths from the device, and repl
 batch. Otherwise the gate raises `ValueError`.
 """
 
-from pytest_dsv4.contracts.gate.case import GateCase
+from pytest_dsv4.contracts.gate.cases import GateCase
 from pytest_dsv4.contracts.gate.limits import GateKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

@@ -4,10 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.gate.case import GateCase, bounded_at_least
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import first_breach, require
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.contracts.gate.cases import GateCase, bounded_at_least
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)

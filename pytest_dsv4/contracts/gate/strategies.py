@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn
-from pytest_dsv4.contracts.gate.case import GateCase
+from pytest_dsv4.contracts.gate.cases import GateCase
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.records import Backend
 

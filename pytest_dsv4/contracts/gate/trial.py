@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from pytest_dsv4.contracts.gate.case import GateCase, bounded_at_least
+from pytest_dsv4.contracts.gate.cases import GateCase, bounded_at_least
 from pytest_dsv4.contracts.gate.limits import limits_of
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.records import Backend
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class GateTrial:

@@ -1,6 +1,6 @@
 """How a router is launched on each architecture: with programmatic dependent launch, or without."""
 
-from pytest_dsv4.contracts.launch.case import LaunchCase
+from pytest_dsv4.contracts.launch.cases import LaunchCase
 from pytest_dsv4.contracts.launch.limits import LaunchKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

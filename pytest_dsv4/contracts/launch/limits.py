@@ -5,10 +5,10 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import get_args
 
-from pytest_dsv4.contracts.launch.case import LaunchCase, Scoring
+from pytest_dsv4.contracts.launch.cases import LaunchCase, Scoring
 from pytest_dsv4.contracts.router.shapes import ShapeKeywords
-from pytest_dsv4.core.plain import first_breach, require
 from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)

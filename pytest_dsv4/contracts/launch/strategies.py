@@ -9,7 +9,7 @@ from typing import get_args
 
 from hypothesis import strategies as st
 
-from pytest_dsv4.contracts.launch.case import LaunchCase, Scoring
+from pytest_dsv4.contracts.launch.cases import LaunchCase, Scoring
 from pytest_dsv4.contracts.launch.limits import limits_of, refusal
 from pytest_dsv4.core.clauses import Scope
 

@@ -6,12 +6,12 @@ from collections.abc import Callable
 
 import torch
 
-from pytest_dsv4.contracts.launch.case import LaunchCase
+from pytest_dsv4.contracts.launch import recording
+from pytest_dsv4.contracts.launch.cases import LaunchCase
 from pytest_dsv4.contracts.launch.limits import limits_of
 from pytest_dsv4.core.errors import AdapterError, NotRun, Violation
 from pytest_dsv4.core.records import Launch
-from pytest_dsv4.harness import launches
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class LaunchTrial:
@@ -31,7 +31,7 @@ class LaunchTrial:
         target = subject.start(inputs)
         with subject.running():
             target.plan(inputs)
-            with launches.observed(device) as seen:
+            with recording.observed(device) as seen:
                 returned = target(inputs)
         self._launches = _own_account(returned) or seen
         if not self._launches:

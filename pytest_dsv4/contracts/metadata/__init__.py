@@ -4,7 +4,7 @@ Token j of a request of length L, drafts included, with q query tokens sees
 `max(0, (L - q + j + 1) // compress_ratio)` entries. A token of no request sees none.
 """
 
-from pytest_dsv4.contracts.metadata.case import MetadataCase
+from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.metadata.limits import MetadataKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

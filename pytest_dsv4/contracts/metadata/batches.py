@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from pytest_dsv4.contracts.drawing import Drawing
-from pytest_dsv4.contracts.metadata.case import Batch
+from pytest_dsv4.contracts.metadata.cases import Batch
 from pytest_dsv4.contracts.metadata.limits import MetadataKeywords
 
 _LENGTHS = (5, 9, 1, 64, 255, 256, 257, 700, 4097, 40000, 65537, 262144, 2**20 - 3, 2**20)

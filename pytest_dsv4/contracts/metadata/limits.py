@@ -1,19 +1,19 @@
-"""What a metadata target may declare, and which cases that rules out."""
+"""What a metadata target may declare, and which cases and clauses that rules out."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.metadata.case import (
+from pytest_dsv4.contracts.metadata.cases import (
     MAX_CONTEXT,
     MAX_NEXT_N,
     MAX_RATIO,
     Batch,
     MetadataCase,
 )
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import first_breach, require
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)
@@ -120,3 +120,29 @@ def _batch_refusal(batch: Batch, next_n: int, target: Target) -> str | None:
             ),
         }
     )
+
+
+def padding(scope: Scope) -> str | None:
+    return "declares pad_length=None" if limits_of(scope.target).pad_length is None else None
+
+
+def ragged(scope: Scope) -> str | None:
+    return None if takes_ragged(scope.target) else "does not take ragged batches"
+
+
+def drafts(scope: Scope) -> str | None:
+    return None if max(limits_of(scope.target).next_n) > 1 else "declares next_n=1"
+
+
+def told_depth(scope: Scope) -> str | None:
+    told = takes_ragged(scope.target) or "max_query_len" in scope.target.features
+    return None if told else "does not take max_query_len"
+
+
+def compression(scope: Scope) -> str | None:
+    return None if max(ratios_of(scope.target)) > 1 else "does not take compress_ratio"
+
+
+def long_contexts(scope: Scope) -> str | None:
+    most = limits_of(scope.target).max_context
+    return None if most > 65536 else f"declares max_context={most}"

@@ -1,10 +1,16 @@
-"""What each token of a batch should see, in plain integers."""
+"""What each token of a batch should see, in plain integers, and what a target gave it."""
 
 from __future__ import annotations
 
-from typing import NamedTuple
+from dataclasses import dataclass
+from typing import NamedTuple, NoReturn
 
-from pytest_dsv4.contracts.metadata.case import Batch
+import torch
+
+from pytest_dsv4.contracts.metadata.cases import Batch, blocks_for
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.pictures import Picture, series
+from pytest_dsv4.harness.run.bits import first_true, send
 
 
 class Token(NamedTuple):
@@ -21,3 +27,79 @@ def tokens_of(batch: Batch, ratio: int) -> list[Token]:
         for j in range(query)
     ]
     return tokens + [Token(None, 0, 0)] * (batch.num_tokens - len(tokens))
+
+
+@dataclass
+class Produced:
+    batch: Batch
+    tokens: list[Token]
+    least_context: int
+    context_lens: list[int]
+    given_table: torch.Tensor | None
+    table: torch.Tensor | None
+    per_request_table: bool
+    """Whether the table may have one row for each request."""
+    when: str
+
+    def expect_exact(self) -> None:
+        self._expect_contexts()
+        if self.given_table is not None:
+            self._expect_table(self.given_table)
+
+    def _expect_contexts(self) -> None:
+        due = [token.context for token in self.tokens]
+        if len(self.context_lens) != len(due):
+            self._fail(f"{len(self.context_lens)} context lengths for {len(due)} tokens")
+        for index, (token, got) in enumerate(zip(self.tokens, self.context_lens, strict=True)):
+            if got not in (token.context, max(token.context, self.least_context)):
+                near = slice(max(0, index - 4), index + 8)
+                self._fail(
+                    f"{self._name(index)} sees {got}, not {token.context}; from token "
+                    f"{near.start}: got {self.context_lens[near]}, right is {due[near]}"
+                )
+
+    def _expect_table(self, given: torch.Tensor) -> None:
+        """Only the blocks that a live request occupies are defined."""
+        lengths, queries = self.batch.lengths, self.batch.queries
+        live = [
+            (index, token.request, blocks_for(lengths[token.request]))
+            for index, token in enumerate(self.tokens)
+            if token.request is not None and lengths[token.request] >= queries[token.request]
+        ]
+        if not live:
+            return
+        table = self.table
+        if table is None:
+            self._fail("it takes a block table, but returned none")
+        indices, requests, blocks = send(live, given.device).unbind(1)
+        used = max(count for _, _, count in live)
+        per_token = table.dim() == 2 and len(table) == len(self.tokens)
+        per_request = table.dim() == 2 and len(table) == len(lengths) and self.per_request_table
+        if not (per_token or per_request) or table.shape[1] < used:
+            self._fail(
+                f"the block table has shape {tuple(table.shape)}, for {len(self.tokens)} tokens"
+            )
+        got, due = table[indices if per_token else requests, :used], given[requests, :used]
+        wrong = (got != due) & (torch.arange(used, device=given.device) < blocks[:, None])
+        if wrong.any():
+            row, column = divmod(first_true(wrong), used)
+            self._fail(
+                f"{self._name(live[row][0])} has block {got[row, column]} in column {column}, "
+                f"where its request has {due[row, column]}"
+            )
+
+    def _name(self, index: int) -> str:
+        request, place, _ = self.tokens[index]
+        owner = "padding" if request is None else f"request {request}, place {place}"
+        return f"token {index} ({owner})"
+
+    def _fail(self, seen: str) -> NoReturn:
+        violation = Violation("wrong", self.when + seen)
+        due, got = [token.context for token in self.tokens], self.context_lens
+        wrong = [at for at, context in enumerate(got) if [context] != due[at : at + 1]]
+        drawn = (
+            series("due", "right", range(len(due)), due),
+            series("returned, where it differs", "wrong", wrong, (got[at] for at in wrong)),
+        )
+        violation.pictures = (Picture("The batch", "token", "context length", drawn),)
+        raise violation

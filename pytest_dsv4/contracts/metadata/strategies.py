@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata.batches import BatchKind, Engine
-from pytest_dsv4.contracts.metadata.case import MAX_CONTEXT, Batch, MetadataCase, blocks_for
+from pytest_dsv4.contracts.metadata.cases import MAX_CONTEXT, Batch, MetadataCase, blocks_for
 from pytest_dsv4.contracts.metadata.limits import limits_of, ratios_of, refusal, takes_ragged
 from pytest_dsv4.core.clauses import Scope
 

@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import torch
 
-from pytest_dsv4.contracts.metadata.case import Batch, MetadataCase
-from pytest_dsv4.harness.guards import Guarded, check_all
-from pytest_dsv4.harness.transfers import send
+from pytest_dsv4.contracts.metadata.cases import Batch, MetadataCase
+from pytest_dsv4.harness.run.bits import send
+from pytest_dsv4.harness.run.guards import Guarded, check_all
 
 _STALE_LENGTH = 77
 """What lies past a step's lengths until a larger step leaves its own there."""

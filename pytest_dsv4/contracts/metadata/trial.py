@@ -7,15 +7,14 @@ from collections.abc import Callable, Iterator
 
 import torch
 
-from pytest_dsv4.contracts.metadata.case import Batch, MetadataCase
+from pytest_dsv4.contracts.metadata.cases import Batch, MetadataCase
 from pytest_dsv4.contracts.metadata.limits import limits_of, takes_ragged
-from pytest_dsv4.contracts.metadata.oracle import tokens_of
-from pytest_dsv4.contracts.metadata.step import Produced
+from pytest_dsv4.contracts.metadata.oracle import Produced, tokens_of
 from pytest_dsv4.contracts.metadata.tensors import Buffers
 from pytest_dsv4.core.errors import AdapterError
 from pytest_dsv4.core.records import DecodeMetadata
-from pytest_dsv4.harness import graphs
-from pytest_dsv4.harness.subject import Inputs, Subject
+from pytest_dsv4.harness.run import graphs
+from pytest_dsv4.harness.run.subject import Inputs, Subject
 
 
 class MetadataTrial:

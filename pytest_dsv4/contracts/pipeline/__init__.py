@@ -1,7 +1,8 @@
 """A metadata target feeding a top-k target, inside one graph."""
 
-from pytest_dsv4.contracts.pipeline.case import PipelineCase, refusal
-from pytest_dsv4.core.contracts import Contract, Keywords
+from pytest_dsv4.contracts.pipeline.cases import PipelineCase, refusal
+from pytest_dsv4.core.contracts import Contract
+from pytest_dsv4.core.targets import Keywords
 
 CONTRACT = Contract(
     name="pipeline",

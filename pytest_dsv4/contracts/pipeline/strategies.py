@@ -9,11 +9,11 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata import limits as metadata_limits
-from pytest_dsv4.contracts.metadata.case import MetadataCase
+from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.metadata.strategies import Decodes, Steps, then
-from pytest_dsv4.contracts.pipeline.case import PipelineCase, contexts_of
+from pytest_dsv4.contracts.pipeline.cases import PipelineCase, contexts_of
 from pytest_dsv4.contracts.topk import limits as topk_limits
-from pytest_dsv4.contracts.topk.case import MAX_ROWS, Row
+from pytest_dsv4.contracts.topk.cases import MAX_ROWS, Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
 from pytest_dsv4.core.clauses import Scope
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import torch
 
-from pytest_dsv4.contracts.metadata.case import MetadataCase
+from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.metadata.trial import MetadataTrial
-from pytest_dsv4.contracts.pipeline.case import PipelineCase
+from pytest_dsv4.contracts.pipeline.cases import PipelineCase
 from pytest_dsv4.contracts.topk.trial import TopkTrial
 from pytest_dsv4.core.records import DecodeMetadata
-from pytest_dsv4.harness import graphs
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run import graphs
+from pytest_dsv4.harness.run.subject import Subject
 
 
 def contexts_from(producer: Subject, case: MetadataCase) -> torch.Tensor:

@@ -4,7 +4,7 @@ Each row takes the `top_k` experts with the largest `sqrt(softplus(logit)) + bia
 are the scores without the bias, over their sum, times `scale`.
 """
 
-from pytest_dsv4.contracts.router.case import RouterCase
+from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.limits import RouterKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

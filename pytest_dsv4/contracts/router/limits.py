@@ -1,4 +1,4 @@
-"""What a router target may declare, and which cases that rules out."""
+"""What a router target may declare, and which cases and clauses that rules out."""
 
 from __future__ import annotations
 
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
-from pytest_dsv4.contracts.router.case import MAX_ROWS, NON_FINITE, RouterCase, View
+from pytest_dsv4.contracts.router.cases import MAX_ROWS, NON_FINITE, RouterCase, View
 from pytest_dsv4.contracts.router.shapes import ShapeKeywords
-from pytest_dsv4.core.plain import first_breach, require
+from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,26 @@ def refusal(case: RouterCase, target: Target) -> str | None:
         **{f"a call without {name}": not given[name] for name in limits.requires},
     }
     return first_breach(breaches)
+
+
+def bfloat16(scope: Scope) -> str | None:
+    limits = limits_of(scope.target)
+    return None if "bfloat16" in limits.dtypes + limits.bias_dtypes else "does not take bfloat16"
+
+
+def float32_bias(scope: Scope) -> str | None:
+    taken = "float32" in limits_of(scope.target).bias_dtypes
+    return None if taken else "does not take a float32 bias"
+
+
+def odd_experts(scope: Scope) -> str | None:
+    return None if limits_of(scope.target).odd_shapes() else "takes no odd number of experts"
+
+
+def views_of(scope: Scope) -> list[View]:
+    limits, packs = limits_of(scope.target), "packed" in scope.target.features
+    return [v for v in limits.views if limits.takes(v) and (packs or v != "packed-stride")]
+
+
+def strided(scope: Scope) -> str | None:
+    return None if views_of(scope) else "takes no strided view"

@@ -11,12 +11,12 @@ from functools import cached_property
 
 import torch
 
+from pytest_dsv4.contracts.oracles import Judged, picture_of_choice
 from pytest_dsv4.contracts.router import intervals
 from pytest_dsv4.contracts.router.intervals import ROUNDOFF, Interval
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
-from pytest_dsv4.harness.bits import as_integers
-from pytest_dsv4.harness.blaming import Judged, picture_of_choice
+from pytest_dsv4.harness.run.bits import as_integers
 
 
 @dataclass

@@ -6,7 +6,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from pytest_dsv4.contracts.drawing import Drawing
-from pytest_dsv4.contracts.router.case import Logits, Place, Row
+from pytest_dsv4.contracts.router.cases import Logits, Place, Row
 
 
 @dataclass(frozen=True)

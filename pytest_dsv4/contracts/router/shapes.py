@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.router.case import MAX_EXPERTS, MAX_TOP_K
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import require
+from pytest_dsv4.contracts.router.cases import MAX_EXPERTS, MAX_TOP_K
+from pytest_dsv4.core.targets import Keywords
+from pytest_dsv4.core.validation import require
 
 Shape = tuple[int, int]
 """Experts, and how many of them a row takes."""

@@ -10,9 +10,8 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router import rows
-from pytest_dsv4.contracts.router.case import NON_FINITE, Bias, RouterCase, Step, Strides
-from pytest_dsv4.contracts.router.limits import limits_of, refusal
-from pytest_dsv4.contracts.router.needs import views_of
+from pytest_dsv4.contracts.router.cases import NON_FINITE, Bias, RouterCase, Step, Strides
+from pytest_dsv4.contracts.router.limits import limits_of, refusal, views_of
 from pytest_dsv4.contracts.router.rows import Room, RowKind
 from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.core.clauses import Scope

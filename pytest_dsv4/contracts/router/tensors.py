@@ -7,9 +7,9 @@ import math
 import torch
 
 from pytest_dsv4.contracts.router import values
-from pytest_dsv4.contracts.router.case import RouterCase
-from pytest_dsv4.harness.bits import mix
-from pytest_dsv4.harness.guards import POISON, Guarded
+from pytest_dsv4.contracts.router.cases import RouterCase
+from pytest_dsv4.harness.run.bits import mix
+from pytest_dsv4.harness.run.guards import POISON, Guarded
 
 _WOULD_WIN = 2.0**100
 _HOST_CELLS = 2**13  # up to here, an operation on the host takes less than a launch

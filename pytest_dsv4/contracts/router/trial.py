@@ -6,14 +6,14 @@ from collections.abc import Iterator, Sequence
 
 import torch
 
-from pytest_dsv4.contracts.router.case import RouterCase
+from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.limits import limits_of
 from pytest_dsv4.contracts.router.oracle import Routing
 from pytest_dsv4.contracts.router.tensors import Buffers
+from pytest_dsv4.contracts.trial import SteppedTrial
 from pytest_dsv4.core.errors import AdapterError, Violation
-from pytest_dsv4.harness.bits import mix
-from pytest_dsv4.harness.stepping import SteppedTrial
-from pytest_dsv4.harness.subject import Subject
+from pytest_dsv4.harness.run.bits import mix
+from pytest_dsv4.harness.run.subject import Subject
 
 _REPEATS = 32
 

@@ -10,8 +10,8 @@ from __future__ import annotations
 import torch
 
 from pytest_dsv4.contracts.dtypes import Dtype
-from pytest_dsv4.contracts.router.case import Row, Step
-from pytest_dsv4.harness.bits import as_floats, as_words, mix, ranks
+from pytest_dsv4.contracts.router.cases import Row, Step
+from pytest_dsv4.harness.run.bits import as_floats, as_words, mix, ranks
 
 _BITS = 22
 _ONE = 1 << _BITS  # values are whole numbers of 2^-22

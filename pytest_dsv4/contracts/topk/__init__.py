@@ -4,7 +4,7 @@ Row i selects the k largest of its first `clamp(lengths[i], 0, min(stride, max_s
 as distinct indices, then -1.
 """
 
-from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.limits import TopkKeywords, refusal
 from pytest_dsv4.core.contracts import Contract
 

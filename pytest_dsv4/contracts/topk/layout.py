@@ -8,7 +8,7 @@ from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up
-from pytest_dsv4.contracts.topk.case import MAX_ROWS, MAX_WIDTH, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.cases import MAX_ROWS, MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
 from pytest_dsv4.core.clauses import Scope
 

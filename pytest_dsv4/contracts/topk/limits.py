@@ -1,4 +1,4 @@
-"""What a top-k target may declare, and which cases that rules out."""
+"""What a top-k target may declare, and which cases and clauses that rules out."""
 
 from __future__ import annotations
 
@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
-from pytest_dsv4.contracts.topk.case import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
-from pytest_dsv4.core.contracts import Keywords
-from pytest_dsv4.core.plain import first_breach, require
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.contracts.topk.cases import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
+from pytest_dsv4.core.clauses import Need, Scope
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import first_breach, require
 
 _LEAST_MAX_WIDTH = 4096
 
@@ -91,3 +91,15 @@ def refusal(case: TopkCase, target: Target) -> str | None:
         **{f"a call without {name}": not given[name] for name in limits.requires},
     }
     return first_breach(breaches)
+
+
+def bfloat16(scope: Scope) -> str | None:
+    return None if "bfloat16" in limits_of(scope.target).dtypes else "does not take bfloat16"
+
+
+def width_over(width: int) -> Need:
+    def need(scope: Scope) -> str | None:
+        most = limits_of(scope.target).max_width
+        return None if most > width else f"declares max_width={most}"
+
+    return need

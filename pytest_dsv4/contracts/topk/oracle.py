@@ -11,9 +11,9 @@ from functools import cached_property
 
 import torch
 
+from pytest_dsv4.contracts.oracles import Judged, picture_of_choice
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.harness.blaming import Judged, picture_of_choice
-from pytest_dsv4.harness.guards import POISON
+from pytest_dsv4.harness.run.guards import POISON
 
 _NO_SUCH_INDEX = 2**40
 

@@ -11,7 +11,7 @@ from dataclasses import dataclass, replace
 from typing import get_args
 
 from pytest_dsv4.contracts.drawing import Drawing, one_of
-from pytest_dsv4.contracts.topk.case import Place, Row, Scores
+from pytest_dsv4.contracts.topk.cases import Place, Row, Scores
 
 
 @dataclass(frozen=True)

@@ -1,11 +1,11 @@
-"""Strategies for whole top-k cases."""
+"""Strategies for whole top-k cases, and the fitting of pinned ones."""
 
 from __future__ import annotations
 
 import dataclasses
 import zlib
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
@@ -13,9 +13,9 @@ from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.topk import rows
-from pytest_dsv4.contracts.topk.case import MAX_WIDTH, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.cases import MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
-from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
+from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes, refusal
 from pytest_dsv4.contracts.topk.rows import Room, RowKind
 from pytest_dsv4.core.clauses import Scope
 
@@ -167,3 +167,28 @@ class FarApart(Batches):
         case = super().draw_case(drawing, scope)
         stride = units_for(2**31, case.rows - 1)
         return dataclasses.replace(case, stride=round_up(stride, 4096))
+
+
+@dataclass(frozen=True)
+class Example:
+    k: int
+    rows: Sequence[Row]
+    layout: Layout = field(default_factory=Layout)
+    then: Sequence[Sequence[Row]] = ()
+    """Further steps."""
+    adjust: Callable[[TopkCase], TopkCase] = lambda case: case
+
+
+def examples(*listed: Example) -> Callable[[Scope], Iterator[TopkCase]]:
+    """Those that are within the target's limits, and small enough for the device."""
+
+    def fitted(scope: Scope) -> Iterator[TopkCase]:
+        for example in listed:
+            steps = (example.rows, *example.then)
+            widest = max(row.start + row.length for step in steps for row in step)
+            if len(example.rows) <= most_rows(scope) and widest <= most_width(scope):
+                case = example.adjust(lay_out(scope, example.k, steps, example.layout))
+                if refusal(case, scope.target) is None:
+                    yield case
+
+    return fitted

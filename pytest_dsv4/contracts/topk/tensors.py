@@ -7,11 +7,10 @@ from collections import defaultdict
 import torch
 
 from pytest_dsv4.contracts.sizes import units_for
-from pytest_dsv4.contracts.topk import scores
-from pytest_dsv4.contracts.topk.case import Row, TopkCase
-from pytest_dsv4.harness.bits import mix
-from pytest_dsv4.harness.guards import POISON, Guarded
-from pytest_dsv4.harness.transfers import send
+from pytest_dsv4.contracts.topk import values
+from pytest_dsv4.contracts.topk.cases import Row, TopkCase
+from pytest_dsv4.harness.run.bits import mix, send
+from pytest_dsv4.harness.run.guards import POISON, Guarded
 
 _CHUNK_CELLS = 2**23  # bounds the int64 temporaries
 
@@ -20,7 +19,7 @@ class Buffers:
     def __init__(self, case: TopkCase, device: torch.device, clobbers_scores: bool = False) -> None:
         self.case = case
         self.device = device
-        dtype, junk = getattr(torch, case.dtype), scores.JUNK[case.junk]
+        dtype, junk = getattr(torch, case.dtype), values.JUNK[case.junk]
         shape = (case.rows, case.width)
         self.scores = Guarded("scores", shape, dtype, device, junk, case.stride)
         self.scores.scratch = clobbers_scores
@@ -62,7 +61,7 @@ class Buffers:
             self.row_starts.staged.copy_(send([row.start for row in step], self.device))
         if self.page_table:
             self._stage_pages(self.page_table.staged, send(salts, self.device))
-        self.scores.staged.fill_(scores.JUNK[self.case.junk])
+        self.scores.staged.fill_(values.JUNK[self.case.junk])
         alike: dict[Row, list[int]] = defaultdict(list)
         for index, row in enumerate(step):
             alike[row].append(index)
@@ -71,10 +70,10 @@ class Buffers:
                 window = self.scores.staged[:, row.start : row.start + count]
                 plan = send([[index, salts[index]] for index in indices], self.device)
                 for chunk in torch.split(plan, max(1, _CHUNK_CELLS // count)):
-                    window[chunk[:, 0]] = scores.expand(row, count, chunk[:, 1], self.case.dtype)
+                    window[chunk[:, 0]] = values.expand(row, count, chunk[:, 1], self.case.dtype)
 
     def _stage_pages(self, table: torch.Tensor, salts: torch.Tensor) -> None:
         """No page serves two rows, and page 0, which the margins name, serves none."""
         rows, pages = table.shape
-        order = scores.shuffle(torch.arange(pages, device=self.device), salts[:, None])
+        order = values.shuffle(torch.arange(pages, device=self.device), salts[:, None])
         table.copy_(1 + order * rows + torch.arange(rows, device=self.device)[:, None])

@@ -7,14 +7,14 @@ from collections.abc import Sequence
 import torch
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE
-from pytest_dsv4.contracts.topk.case import TopkCase
+from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.limits import limits_of
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.contracts.topk.tensors import Buffers
-from pytest_dsv4.harness import memory
-from pytest_dsv4.harness.stepping import SteppedTrial
-from pytest_dsv4.harness.subject import Subject
-from pytest_dsv4.harness.transfers import send
+from pytest_dsv4.contracts.trial import SteppedTrial
+from pytest_dsv4.harness.run import memory
+from pytest_dsv4.harness.run.bits import send
+from pytest_dsv4.harness.run.subject import Subject
 
 
 class TopkTrial(SteppedTrial[Selection]):

@@ -1,0 +1,117 @@
+"""The table of verdicts on releases, from `releases/verdicts.json`, a digest of real reports."""
+
+from __future__ import annotations
+
+import itertools
+import json
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from packaging.version import Version
+
+from pytest_dsv4.core.validation import build, loosen, require
+from pytest_dsv4.report.markdown import code, table
+from pytest_dsv4.report.reports import Report
+from pytest_dsv4.report.results import Result
+
+DIGEST = Path(__file__).parents[1] / "releases" / "verdicts.json"
+
+_ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "flashinfer": "FlashInfer"}
+_HEAD = """\
+# Verdicts on releases
+
+A **broken promise** is a violation of a `required` or a `claimed` clause. The last column holds the
+`hardened` ones: input that the engine never promised to take. The kind is `wrong`, unless one is
+given. A target with no row for some hardware has not run there. [Engines](engines.md#verdicts)
+explains the violations, and how to remake this table."""
+
+
+@dataclass(frozen=True)
+class Row:
+    """What one report says of one target."""
+
+    release: str
+    hardware: str
+    target: str
+    profile: str
+    clauses: int
+    cases: int
+    broken: dict[str, str]
+    """The kind of each violation, by clause."""
+    hardened: dict[str, str] | None
+    """None if no such clause ran."""
+
+    @property
+    def place(self) -> tuple[int, Version, str, str]:
+        engine, version = self.release.split()
+        return list(_ENGINES).index(engine), Version(version), self.hardware, self.target
+
+
+def read_rows() -> list[Row]:
+    return [build(Row, row) for row in json.loads(DIGEST.read_text())]
+
+
+def record(reports: Iterable[Report]) -> None:
+    """Each target that a report checked replaces its row."""
+    rows = {row.place: row for row in (*read_rows(), *itertools.chain(*map(rows_of, reports)))}
+    lines = (json.dumps(loosen(rows[place])) for place in sorted(rows))
+    DIGEST.write_text("[\n" + ",\n".join(lines) + "\n]\n")
+
+
+def rows_of(report: Report) -> Iterator[Row]:
+    by_target = defaultdict(list)
+    for result in report.results:
+        require(result.outcome != "error", f"{result.target} has an error: {result.detail}")
+        if result.checked and result.target.partition("/")[0] in _ENGINES and result.version:
+            by_target[result.run, result.version, result.hardware, result.target].append(result)
+    for (run, release, hardware, target), results in by_target.items():
+        environment = report.runs[run]
+        require(not environment.get("partial"), f"the report on {release} is partial")
+        hardened = [result for result in results if result.level == "hardened"]
+        yield Row(
+            release,
+            hardware,
+            target,
+            environment["profile"],
+            clauses=len(results),
+            cases=sum(result.cases for result in results),
+            broken=_violations([result for result in results if result.level != "hardened"]),
+            hardened=_violations(hardened) if hardened else None,
+        )
+
+
+def _violations(results: Sequence[Result]) -> dict[str, str]:
+    return {result.clause: result.kind for result in results if result.kind}
+
+
+def pages() -> dict[str, str]:
+    alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
+    for row in read_rows():
+        engine, version = row.release.split()
+        hardware = "H100" if "H100" in row.hardware else row.hardware
+        verdicts = _listed(row.broken), _listed(row.hardened)
+        shown = (f"{_ENGINES[engine]} {version}", hardware, row.profile, *verdicts)
+        alike[shown].append(row)
+    lines = (
+        (
+            release,
+            hardware,
+            ", ".join(code(row.target.partition("/")[2]) for row in rows),
+            f"{profile}: {sum(r.clauses for r in rows)}, {sum(r.cases for r in rows):,}",
+            *verdicts,
+        )
+        for (release, hardware, profile, *verdicts), rows in alike.items()
+    )
+    head = ("Release", "Hardware", "Targets", "Profile: checks, cases")
+    return {
+        "verdicts.md": f"{_HEAD}\n\n{table((*head, 'Broken promises', 'Never promised'), lines)}"
+    }
+
+
+def _listed(violations: dict[str, str] | None) -> str:
+    if violations is None:
+        return "not checked"
+    kinds = {clause: "" if kind == "wrong" else f" ({kind})" for clause, kind in violations.items()}
+    return ", ".join(code(clause) + kind for clause, kind in kinds.items()) or "none"

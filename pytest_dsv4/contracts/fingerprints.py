@@ -1,0 +1,33 @@
+"""A digest of the tensors that a case stands for, to show that two machines made the same bits."""
+
+from __future__ import annotations
+
+import hashlib
+import pkgutil
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+
+from pytest_dsv4.core.contracts import Contract, find_contract
+from pytest_dsv4.core.targets import Device
+from pytest_dsv4.harness.run.bits import as_integers
+
+
+def fingerprint(device: Device, contract: str, case: Any) -> str | None:
+    """None where the inputs hold no tensor."""
+    digest, empty = hashlib.sha256(), True
+    for tensor in _staged(find_contract(contract), case, torch.device(device)):
+        digest.update(as_integers(tensor).contiguous().cpu().numpy().tobytes())
+        empty = False
+    return None if empty else digest.hexdigest()[:32]
+
+
+def _staged(contract: Contract, case: Any, device: torch.device) -> Iterator[torch.Tensor]:
+    for stage in contract.stages:
+        yield from _staged(find_contract(stage), getattr(case, stage), device)
+    if contract.buffers:
+        buffers = pkgutil.resolve_name(contract.buffers)(case, device)
+        for step in range(len(case.steps)):
+            buffers.stage(step)
+            yield from (buffer.staged for buffer in buffers.all)

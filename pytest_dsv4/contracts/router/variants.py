@@ -1,0 +1,69 @@
+"""Legal variants: odd, but right. A clause that fails one of these is too strict."""
+
+from __future__ import annotations
+
+import torch
+import triton
+import triton.language as tl
+
+from pytest_dsv4.contracts.router.controls import (
+    AlternatingTies,
+    Routed,
+    highest_of_the_best,
+    load_then_wait,
+    replacing,
+    variant,
+)
+
+highest_ties = variant("router-highest-ties", ties="highest", repeatable=True, produced_bias=True)(
+    replacing("best_expert")(highest_of_the_best)
+)
+
+# Legal for a bias that is a weight of the model.
+bias_first = variant("bias-first", experts=384, dtypes="float32", bias_dtypes="float32")(
+    replacing("first_load")(load_then_wait)
+)
+
+
+@variant("router-changing-ties", experts=256, dtypes="float32", bias_dtypes="float32")
+class ChangingTies(AlternatingTies):
+    """Legal as long as it claims nothing."""
+
+
+@variant("fast-maths", experts=384, ties="lowest")
+@replacing("sqrt_softplus")
+@triton.jit
+def fast_maths(x: tl.tensor) -> tl.tensor:
+    """As inexact as an honest router gets: `exp2` of a rounded product, and no `log1p`."""
+    small = tl.exp2(tl.abs(x) * -1.4426950408889634)
+    rounded = 1 + small
+    lost = small - (rounded - 1)
+    return tl.sqrt(tl.where(x < 0, 0, x) + (tl.log(rounded) + lost / rounded))
+
+
+@variant("float64-router", ties="lowest", repeatable=True, produced_bias=True)
+def float64_router(
+    logits: torch.Tensor,
+    bias: torch.Tensor,
+    top_k: int,
+    scale: float,
+    live_rows: torch.Tensor | None,
+) -> Routed:
+    """No Triton, NaN first, worst first, int64 ids, and the 1e-20 of V4.1."""
+    scores = torch.nn.functional.softplus(logits.double(), threshold=40).sqrt()
+    ids = (scores + bias).argsort(dim=1, descending=True, stable=True)[:, :top_k].flip(1)
+    taken = scores.gather(1, ids)
+    weights = taken / (taken.sum(1, keepdim=True) + 1e-20) * scale
+    if live_rows is None:
+        return weights, ids
+    live = torch.arange(len(logits), device=logits.device)[:, None] < live_rows
+    return weights.where(live, 0), ids.where(live, -1)
+
+
+@variant("torch-router")
+def torch_router(logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float) -> Routed:
+    """The model's own few lines, with whatever ties `torch.topk` takes."""
+    scores = torch.nn.functional.softplus(logits.float()).sqrt()
+    ids = (scores + bias).topk(top_k).indices
+    taken = scores.gather(1, ids)
+    return taken * (scale / (taken.sum(1, keepdim=True) + 1e-20)), ids

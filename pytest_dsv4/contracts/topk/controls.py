@@ -1,0 +1,540 @@
+"""Negative controls: the reference with one step replaced, or inside faulty host code."""
+
+from __future__ import annotations
+
+import functools
+import time
+from collections.abc import Callable, Mapping
+
+import torch
+import triton
+import triton.language as tl
+from triton.language.extra.cuda import globaltimer
+
+from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts.mutants import lazy_copy
+from pytest_dsv4.contracts.topk import reference
+
+control = functools.partial(mutants.control, "topk")
+variant = functools.partial(mutants.variant, "topk")
+
+
+def mutant(steps: Mapping[str, object], persistent: bool = False) -> type:
+    """One of the reference's kernels with `steps` replaced, as a class target."""
+
+    class Mutant:
+        module = staticmethod(lazy_copy(reference, steps))
+
+        def __init__(self, device: torch.device) -> None:
+            module = self.module()
+            self._select = module.Persistent(device) if persistent else module.select_per_row
+
+        def __call__(
+            self,
+            scores: torch.Tensor,
+            lengths: torch.Tensor,
+            out: torch.Tensor,
+            max_seq_len: int,
+            row_starts: torch.Tensor | None,
+            page_table: torch.Tensor | None,
+            page_size: int | None,
+        ) -> None:
+            self._select(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
+
+    return Mutant
+
+
+def replacing(step: str, persistent: bool = False) -> Callable[[object], type]:
+    """Turns a replacement for one step into a class target."""
+    return lambda replacement: mutant({step: replacement}, persistent)
+
+
+# Faults in comparing scores
+
+
+@control("half-precision-keys", "exact-set")
+@replacing("ordered")
+@triton.jit
+def half_precision_keys(values: tl.tensor) -> tl.tensor:
+    return reference.ordered(values) >> 16 << 16
+
+
+@triton.jit
+def _overflows(
+    inside: tl.tensor, need: tl.tensor, shift: tl.tensor, room: tl.constexpr
+) -> tl.tensor:
+    """Past its room, a coarse bin's candidates are kept in index order, not refined."""
+    return (inside == need) | (shift == 0) | ((shift == 16) & (inside > room))
+
+
+@control("overflow-at-2048", "close-scores")
+@replacing("settled")
+@triton.jit
+def overflow_at_2048(
+    inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    return _overflows(inside, need, shift, 2048)
+
+
+@control("overflow-at-16384", "close-scores")
+@replacing("settled", persistent=True)
+@triton.jit
+def overflow_at_16384(
+    inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    return _overflows(inside, need, shift, 16384)
+
+
+@control("overflow-past-32-rows", "close-scores")
+@replacing("settled")
+@triton.jit
+def overflow_past_32_rows(
+    inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
+) -> tl.tensor:
+    return tl.where(
+        rows > 32,
+        _overflows(inside, need, shift, 4096),
+        reference.settled(inside, need, shift, rows),
+    )
+
+
+@control("plateau-leaves-slots-empty", "plateaus")
+@replacing("classify")
+@triton.jit
+def plateau_leaves_slots_empty(
+    keys: tl.tensor, live: tl.tensor, low: tl.tensor, high: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Keeps only 64 of a tile's equal keys."""
+    wins, tied = reference.classify(keys, live, low, high)
+    return wins, tied & ((low != high) | (tl.cumsum(tied.to(tl.int32), 0) <= 64))
+
+
+@control("filler-beats-scores", "extreme-scores")
+@replacing("load_keys")
+@triton.jit
+def filler_beats_scores(
+    first: tl.tensor, index: tl.tensor, end: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """Pads its last tile with the lowest fp16 value, and masks nothing."""
+    values = tl.load(first + index, mask=index < end).to(tl.float32)
+    return reference.ordered(tl.where(index < end, values, -65504.0)), index >= 0
+
+
+@control("minus-inf-is-padding", "infinite-scores")
+@replacing("load_keys")
+@triton.jit
+def minus_inf_is_padding(
+    first: tl.tensor, index: tl.tensor, end: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    keys, live = reference.load_keys(first, index, end)
+    return keys, live & (keys != -0x7F800000)
+
+
+@control("plus-inf-is-lost", "infinite-scores")
+@replacing("ordered")
+@triton.jit
+def plus_inf_is_lost(values: tl.tensor) -> tl.tensor:
+    """Sends NaN to the bottom by testing the exponent alone."""
+    keys = reference.ordered(values)
+    return tl.where(keys >= 0x7F800000, -0x7FFFFFFF, keys)
+
+
+@control("nan-counted-not-written", "nan-scores")
+@replacing("classify")
+@triton.jit
+def nan_counted_not_written(
+    keys: tl.tensor, live: tl.tensor, low: tl.tensor, high: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """The histogram counts NaN by its bits, and the last pass compares floats."""
+    return reference.classify(keys, live & (tl.abs(keys) <= 0x7F800000), low, high)
+
+
+@control("bfloat16-loses-sign", "bfloat16")
+@replacing("ordered")
+@triton.jit
+def bfloat16_loses_sign(values: tl.tensor) -> tl.tensor:
+    """Looks for the sign in bit 31 of a 16-bit word."""
+    if values.dtype == tl.bfloat16:
+        keys = values.to(tl.uint16, bitcast=True).to(tl.int32)
+    else:
+        keys = reference.ordered(values)
+    return keys
+
+
+@triton.jit
+def _from_the_end(
+    first: tl.tensor, index: tl.tensor, end: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    live = index < end
+    return reference.ordered(tl.load(first + (end - 1 - index), mask=live)), live
+
+
+_Backwards = mutant({"load_keys": _from_the_end})
+
+
+def select_highest_ties(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """Exact, but ties go to the highest index."""
+    _Backwards(scores.device)(scores, lengths, out, max_seq_len, None, None, None)
+    counts = lengths.clamp(0, min(scores.stride(0), max_seq_len))[:, None]
+    out.copy_(torch.where(out < 0, out, counts - 1 - out))
+
+
+@control("ties-against-claim", "tie-rule", ties="lowest")
+def ties_against_claim(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    select_highest_ties(scores, lengths, out, max_seq_len)
+
+
+# Faults in reading a row's length
+
+
+# The GPU may be shared, so even a deadlock has to end by itself.
+GIVE_UP_NANOSECONDS = tl.constexpr(20 * 10**9)
+
+
+@control("unsigned-length", "negative-length")
+@replacing("row_length", persistent=True)
+@triton.jit
+def unsigned_length(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    limit = tl.minimum(stride, bound).to(tl.uint32)
+    return tl.minimum(tl.load(lengths + row).to(tl.uint32, bitcast=True), limit).to(tl.int32)
+
+
+@triton.jit
+def _gpu_clock() -> tl.tensor:
+    return globaltimer()
+
+
+def _host_clock() -> tl.tensor:
+    return tl.full((), time.monotonic_ns(), tl.int64)
+
+
+_clock = _host_clock if triton.knobs.runtime.interpret else _gpu_clock
+
+
+@triton.jit
+def _wait_for_absent_peers(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    """Read as unsigned, the row looks long, and its program waits for peers that have left."""
+    if tl.load(lengths + row) < 0:
+        began = _clock()
+        now = began
+        while now - began < GIVE_UP_NANOSECONDS:
+            now = _clock()
+    return reference.row_length(lengths, row, stride, bound)
+
+
+# On the per-row kernel: its at most 128 programs all wait at once, so the wait does not add up.
+negative_length_hangs = control("negative-length-hangs", "negative-length", "hang", timeout=4)(
+    mutant({"row_length": _wait_for_absent_peers})
+)
+
+
+@control("negative-length-wild-read", "negative-length", "crash")
+@replacing("row_length")
+@triton.jit
+def negative_length_wild_read(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    """An offset made from a negative length, far enough out to be mapped to nothing."""
+    offset = (tl.load(lengths + row) < 0).to(tl.int64) << 42
+    return reference.row_length(lengths + offset, row, stride, bound)
+
+
+@control("unclamped-length", "length-past-stride", "wrong", "crash")
+@replacing("row_length", persistent=True)
+@triton.jit
+def unclamped_length(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    return tl.maximum(tl.load(lengths + row), 0)
+
+
+@control("ignores-max-seq-len", "length-past-bound")
+@replacing("row_length")
+@triton.jit
+def ignores_max_seq_len(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    return reference.row_length(lengths, row, stride, stride)
+
+
+@control("empty-row-takes-one", "zero-length")
+@replacing("row_length")
+@triton.jit
+def empty_row_takes_one(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    return tl.maximum(reference.row_length(lengths, row, stride, bound), 1)
+
+
+@control("reads-whole-vectors", "short-rows")
+@replacing("load_keys")
+@triton.jit
+def reads_whole_vectors(
+    first: tl.tensor, index: tl.tensor, end: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    return reference.load_keys(first, index, (end + 3) // 4 * 4)
+
+
+@control("drops-last-tile", "boundary-lengths")
+@replacing("row_length")
+@triton.jit
+def drops_last_tile(
+    lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
+) -> tl.tensor:
+    """Counts its tiles from the last index, and so misses a tile that holds one score."""
+    length = reference.row_length(lengths, row, stride, bound)
+    return tl.where((length > 1) & (length % 512 == 1), length - 1, length)
+
+
+@control("first-32-rows-only", "many-rows")
+def first_32_rows_only(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    reference.select_per_row(scores[:32], lengths[:32], out[:32], max_seq_len)
+
+
+# Faults in finding a row, and in naming what was picked
+
+
+@control("width-as-stride", "strides")
+def width_as_stride(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    dense = scores.as_strided(scores.shape, (scores.shape[1], 1))
+    reference.select_per_row(dense, lengths, out, max_seq_len)
+
+
+@control("assumes-aligned-rows", "strides")
+@replacing("row_scores")
+@triton.jit
+def assumes_aligned_rows(
+    scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
+) -> tl.tensor:
+    return reference.row_scores(scores, starts, row, stride // 4 * 4)
+
+
+@control("offset-wraps", "huge-offsets", "wrong", "crash")
+@replacing("row_scores")
+@triton.jit
+def offset_wraps(
+    scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
+) -> tl.tensor:
+    return reference.row_scores(scores + row * stride, starts, row, 0)
+
+
+@control("ignores-row-starts", "row-starts")
+@replacing("row_scores")
+@triton.jit
+def ignores_row_starts(
+    scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
+) -> tl.tensor:
+    return reference.row_scores(scores, None, row, stride)
+
+
+@control("absolute-indices", "row-starts")
+def absolute_indices(
+    scores: torch.Tensor,
+    lengths: torch.Tensor,
+    out: torch.Tensor,
+    max_seq_len: int,
+    row_starts: torch.Tensor | None,
+) -> None:
+    reference.select_per_row(scores, lengths, out, max_seq_len, row_starts)
+    if row_starts is not None:
+        out.copy_(torch.where(out < 0, out, out + row_starts[:, None]))
+
+
+@control("ignores-page-table", "page-table")
+@replacing("translate")
+@triton.jit
+def ignores_page_table(
+    index: tl.tensor,
+    mask: tl.tensor,
+    row: tl.tensor,
+    table: tl.tensor,
+    pages: tl.tensor,
+    page_size: tl.tensor,
+) -> tl.tensor:
+    return index
+
+
+@control("first-rows-page-table", "page-table")
+@replacing("translate")
+@triton.jit
+def first_rows_page_table(
+    index: tl.tensor,
+    mask: tl.tensor,
+    row: tl.tensor,
+    table: tl.tensor,
+    pages: tl.tensor,
+    page_size: tl.tensor,
+) -> tl.tensor:
+    return reference.translate(index, mask, row * 0, table, pages, page_size)
+
+
+@control("16-bit-indices", "wide-rows")
+@replacing("translate")
+@triton.jit
+def sixteen_bit_indices(
+    index: tl.tensor,
+    mask: tl.tensor,
+    row: tl.tensor,
+    table: tl.tensor,
+    pages: tl.tensor,
+    page_size: tl.tensor,
+) -> tl.tensor:
+    return reference.translate(index & 0xFFFF, mask, row, table, pages, page_size)
+
+
+@control("writes-one-too-far", "writes-only-out", "stray-write")
+def writes_one_too_far(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """Fills k + 1 slots of each row with -1 first. Only the last row's extra slot stays."""
+    out.as_strided((out.numel() + 1,), (1,)).fill_(-1)
+    reference.select_per_row(scores, lengths, out, max_seq_len)
+
+
+def mask_in_place(scores: torch.Tensor, lengths: torch.Tensor) -> None:
+    columns = torch.arange(scores.shape[1], device=scores.device)
+    scores.masked_fill_(columns >= lengths[:, None], -torch.inf)
+
+
+@control("masks-its-input", "writes-only-out", "stray-write")
+def masks_its_input(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    mask_in_place(scores, lengths)
+    reference.select_per_row(scores, lengths, out, max_seq_len)
+
+
+# Faults in what is carried from one row, or one call, to the next
+
+
+@control("stale-ring", "long-short-long")
+@replacing("turn_after_short_row", persistent=True)
+@triton.jit
+def stale_ring(turn: tl.tensor) -> tl.tensor:
+    return turn + 1
+
+
+@control("dirty-workspace", "reused-buffers")
+@replacing("reset", persistent=True)
+def dirty_workspace(workspace: torch.Tensor) -> None:
+    """Resets the barriers, and trusts the last call to have left the histograms clear."""
+    workspace[:, reference.BARRIER.value].zero_()
+
+
+@control("does-nothing", "exact-set")
+def does_nothing(out: torch.Tensor) -> None:
+    """Returns without an error, as a launch with an empty grid does."""
+
+
+@control("recycled-result", "reused-buffers")
+class RecycledResult:
+    """Returns a buffer that only its first call writes, as recycled memory can seem to be right."""
+
+    def __init__(self) -> None:
+        self._result: torch.Tensor | None = None
+
+    def __call__(
+        self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+    ) -> None:
+        if self._result is None:
+            self._result = torch.empty_like(out)
+            reference.select_per_row(scores, lengths, self._result, max_seq_len)
+        out.copy_(self._result)
+
+
+class AlternatingTies:
+    """Exact, but takes other ties on every second call, as racing atomics might."""
+
+    def __init__(self) -> None:
+        self._calls = 0
+
+    def __call__(
+        self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+    ) -> None:
+        self._calls += 1
+        select = reference.select_per_row if self._calls % 2 else select_highest_ties
+        select(scores, lengths, out, max_seq_len)
+
+
+@control("ties-change", "repeatable", "unstable", repeatable=True)
+class TiesChange(AlternatingTies):
+    pass
+
+
+# Faults that show only on a busy stream, or in a graph
+
+
+@functools.cache
+def private_stream() -> torch.cuda.Stream:
+    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
+
+
+@control("other-stream", "current-stream", devices="cuda")
+def other_stream(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    with torch.cuda.stream(private_stream()):
+        reference.select_per_row(scores, lengths, out, max_seq_len)
+
+
+@control("default-stream", "current-stream", devices="cuda")
+def default_stream(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """A launch that leaves out its stream argument."""
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        reference.select_per_row(scores, lengths, out, max_seq_len)
+
+
+@control("reads-lengths-on-host", "graph-replay", "exception")
+def reads_lengths_on_host(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    reference.select_per_row(scores, lengths, out, min(max_seq_len, max(0, int(lengths.max()))))
+
+
+@control("bound-frozen-at-capture", "graph-replay")
+class BoundFrozenAtCapture:
+    """Plans a tighter bound on the host, but passes it as a scalar, which the graph keeps."""
+
+    def plan(self, lengths: torch.Tensor, max_seq_len: int) -> None:
+        self._bound = min(max_seq_len, max(0, int(lengths.max())))
+
+    def __call__(self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor) -> None:
+        reference.select_per_row(scores, lengths, out, self._bound)
+
+
+@control("plan-moves-its-buffer", "graph-replay")
+class PlanMovesItsBuffer:
+    """Each plan makes a new tensor, and the graph goes on reading the old one."""
+
+    def __init__(self) -> None:
+        self._plans: list[torch.Tensor] = []
+
+    def plan(self, lengths: torch.Tensor) -> None:
+        self._plans.append(lengths.clone())
+
+    def __call__(self, scores: torch.Tensor, out: torch.Tensor, max_seq_len: int) -> None:
+        reference.select_per_row(scores, self._plans[-1], out, max_seq_len)
+
+
+@control("other-kernel-in-graphs", "replay-bits", "unstable", repeatable=True)
+def other_kernel_in_graphs(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """Has a graph-safe path, which is exact too, but takes other ties."""
+    select_highest_ties(scores, lengths, out, max_seq_len)
+    if not torch.cuda.is_current_stream_capturing():
+        reference.select_per_row(scores, lengths, out, max_seq_len)

@@ -1,1 +1,0 @@
-"""Sparse attention's faults, and its legal variants."""

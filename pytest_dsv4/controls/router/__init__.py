@@ -1,1 +1,0 @@
-"""The router's faults, and its legal variants."""

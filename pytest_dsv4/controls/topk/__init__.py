@@ -1,1 +1,0 @@
-"""Controls and variants for the top-k contract."""

@@ -1,0 +1,207 @@
+"""CUDA graphs on a CPU: record torch operators and Triton launches, then run them again.
+
+As in a real graph, the recording keeps its addresses and its Python scalars, and runs no Python.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+from unittest import mock
+
+import torch
+from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode
+from torch.utils._pytree import tree_leaves, tree_map_only
+
+from .errors import Unsupported
+
+_NATIVE = "an emulated graph cannot record the native code that this target calls"
+_ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
+_HOST_READS = {"tolist", "numpy", "cpu", "__array__"}
+_ESCAPES = {"data_ptr", "__dlpack__"}
+
+
+class Graph:
+    def __init__(self, work: Callable[[], object], on_device: Iterable[torch.Tensor]) -> None:
+        """`on_device` are the inputs that would be on a GPU. What is computed from them is too."""
+        recording = _Recording(on_device)
+        with torch.random.fork_rng(devices=[]), recording.active():
+            work()
+        # A real capture runs nothing. Undoing this one also shows whether all of it was recorded.
+        recorded = recording.snapshot()
+        recording.undo()
+        recording.replay()
+        reproduced = all(map(torch.equal, recorded, recording.snapshot()))
+        recording.undo()
+        if not reproduced:
+            raise Unsupported(_NATIVE)
+        self.replay = recording.replay
+        self.blind_spot = _NATIVE if recording.escaped else None
+        """Why a wrong result may be the emulation's fault."""
+
+
+class _Recording(TorchDispatchMode):
+    def __init__(self, on_device: Iterable[torch.Tensor]) -> None:
+        super().__init__()  # type: ignore[no-untyped-call]
+        self.escaped = False
+        """Whether an address was handed to code that is not recorded."""
+        self.paused = False
+        self._device = {_address(tensor) for tensor in on_device}
+        self._nodes: list[Callable[[], object]] = []
+        self._memory: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    @classmethod
+    def _should_skip_dynamo(cls) -> bool:
+        """Torch would import its compiler, which takes seconds, only to turn it off here."""
+        return "torch._dynamo" in sys.modules
+
+    @contextlib.contextmanager
+    def active(self) -> Iterator[None]:
+        with (
+            self._hook_launches(),
+            mock.patch.object(torch.cuda, "is_current_stream_capturing", return_value=True),
+            _Methods(self),
+            self,
+        ):
+            yield
+
+    def _hook_launches(self) -> contextlib.AbstractContextManager[object]:
+        interpreter = sys.modules.get("triton.runtime.interpreter")
+        if interpreter is None:  # so there is no interpreted kernel to launch
+            return contextlib.nullcontext()
+        executor, launch = interpreter.GridExecutor, interpreter.GridExecutor.__call__
+        return mock.patch.object(
+            executor, "__call__", lambda *args, **kwargs: self._launch(launch, args, kwargs)
+        )
+
+    def replay(self) -> None:
+        for node in self._nodes:
+            node()
+
+    def snapshot(self) -> list[torch.Tensor]:
+        return [memory.clone() for memory, _ in self._memory.values()]
+
+    def undo(self) -> None:
+        for memory, before in self._memory.values():
+            memory.copy_(before)
+
+    def forbid_host_read(self, what: str, arguments: object) -> None:
+        if self._any_on_device(arguments):
+            raise RuntimeError(f"{what} reads a device value on the host, which capture forbids")
+
+    @contextlib.contextmanager
+    def _pause(self) -> Iterator[None]:
+        self.paused = True
+        try:
+            yield
+        finally:
+            self.paused = False
+
+    def __torch_dispatch__(
+        self, operator: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if self.paused:
+            return operator(*args, **kwargs)
+        with self._pause():
+            if _needs_the_host(operator, args, kwargs):
+                self.forbid_host_read(str(operator), (args, kwargs))
+            name = operator.overloadpacket.__name__
+            if name == "lift_fresh":  # a constant, which later operators may change in place
+                self._nodes.append(functools.partial(args[0].copy_, args[0].clone()))
+            if operator.is_view or torch.Tag.inplace_view in operator.tags:
+                return operator(*args, **kwargs)
+            inputs = self._note((args, kwargs))
+            call = functools.partial(operator, *_frozen(args), **_frozen(kwargs))
+            result = operator(*args, **kwargs)
+            if name in _ALLOCATORS:
+                result.as_strided(
+                    (result.untyped_storage().nbytes() // result.itemsize,), (1,)
+                ).zero_()
+                self._note(result)
+                return result
+            if self._any_on_device((args, kwargs)):
+                self._device.update(map(_address, _tensors(result)))
+            fresh = [None if _address(t) in inputs else t.detach() for t in _tensors(result)]
+            self._note(fresh)
+            self._nodes.append(functools.partial(_run_again, call, fresh))
+            return result
+
+    def _launch(self, launch: Callable[..., None], args: Any, kwargs: Any) -> None:
+        with self._pause():
+            # Only a tensor on the device can be given to a kernel.
+            self._device |= self._note((args, kwargs))
+            args, kwargs = _frozen((args, kwargs))
+            self._nodes.append(functools.partial(launch, *args, **kwargs))
+            launch(*args, **kwargs)
+
+    def _note(self, tree: object) -> set[int]:
+        """Keep what each tensor's memory held when it was first seen. Returns the addresses."""
+        for tensor in _tensors(tree):
+            if _address(tensor) not in self._memory:
+                memory = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
+                self._memory[_address(tensor)] = (memory, memory.clone())
+        return set(map(_address, _tensors(tree)))
+
+    def _any_on_device(self, tree: object) -> bool:
+        return any(t.numel() and _address(t) in self._device for t in _tensors(tree))
+
+
+class _Methods(TorchFunctionMode):
+    """Sees the ways out of a CPU tensor that never reach the dispatcher."""
+
+    def __init__(self, recording: _Recording) -> None:
+        super().__init__()
+        self._recording = recording
+
+    def __torch_function__(
+        self, function: Any, types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        name = getattr(function, "__name__", "")
+        if not self._recording.paused:
+            if name in _HOST_READS:
+                self._recording.forbid_host_read(f".{name}()", args)
+            self._recording.escaped |= name in _ESCAPES
+        if name == "one_hot":  # checks its input on the host on a CPU, but not on a GPU
+            return _one_hot(*args, **kwargs or {})
+        return function(*args, **kwargs or {})
+
+
+def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
+    classes = int(tensor.max()) + 1 if num_classes < 0 else num_classes
+    return (tensor[..., None] == torch.arange(classes)).long()
+
+
+def _needs_the_host(operator: Any, args: Any, kwargs: Any) -> bool:
+    """Whether a value, or the size of a result, has to come back from the device."""
+    name = operator.overloadpacket.__name__
+    if name == "index":
+        return any(index is not None and index.dtype == torch.bool for index in args[1])
+    if name == "repeat_interleave":
+        return kwargs.get("output_size") is None
+    return bool(
+        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
+    )
+
+
+def _run_again(call: Callable[[], object], fresh: list[torch.Tensor | None]) -> None:
+    for kept, result in zip(fresh, _tensors(call()), strict=True):
+        if kept is not None:
+            kept.copy_(result)
+
+
+def _frozen(tree: Any) -> Any:
+    """The same memory, under shapes and strides that later code cannot change."""
+    return tree_map_only(torch.Tensor, torch.Tensor.detach, tree)
+
+
+def _tensors(tree: object) -> list[torch.Tensor]:
+    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
+
+
+def _address(tensor: torch.Tensor) -> int:
+    return tensor.untyped_storage().data_ptr()

@@ -1,0 +1,1 @@
+"""The worker process, and the pytest process's handle on it."""

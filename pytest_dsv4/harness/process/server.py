@@ -1,0 +1,96 @@
+"""The fork server's process: imports torch once, then forks a worker on each request.
+
+It never opens CUDA, and imports Triton only once the run has settled on a device.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import importlib
+import os
+import socket
+import sys
+import time
+import traceback
+from multiprocessing.connection import Connection
+
+from pytest_dsv4.harness.process import lifeline
+
+FORK = {None: b"F", "cpu": b"I", "cuda": b"C"}
+"""By the worker's device."""
+REAP = b"R"
+NO_STATUS = b"?"
+_REAP_SECONDS = 30
+
+
+def main() -> None:
+    control = socket.socket(fileno=int(sys.argv[1]))
+    lifeline.attach(int(sys.argv[2]))
+    service = importlib.import_module("pytest_dsv4.harness.process.service")
+    importlib.import_module("hypothesis.strategies")  # each module of clauses does
+    gc.freeze()
+    while True:
+        request, descriptors, _, _ = socket.recv_fds(control, 64, 3)
+        if not request:
+            return
+        if request.startswith(REAP):
+            control.send(_reap(int(request[1:])))
+            continue
+        if request == FORK["cpu"]:
+            _import_interpreter()
+        elif request == FORK["cuda"]:
+            _import_compiler()
+        pid = os.fork()
+        if pid == 0:
+            try:
+                control.close()
+                service.serve(_become_worker(*descriptors))
+            except BaseException:
+                traceback.print_exc()
+            finally:
+                os._exit(1)
+        for descriptor in descriptors:
+            os.close(descriptor)
+        control.send(b"%d" % pid)
+
+
+@functools.cache
+def _import_interpreter() -> None:
+    os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
+    with contextlib.suppress(Exception):  # the worker will try again, and can say what is wrong
+        importlib.import_module("pytest_dsv4.harness.cpu.interpreter")
+        importlib.import_module("triton.experimental.gluon")  # as the first launch would
+    gc.freeze()
+
+
+@functools.cache
+def _import_compiler() -> None:
+    os.environ.pop("TRITON_INTERPRET", None)
+    with contextlib.suppress(Exception):  # it only saves time
+        # Triton hashes its own library before a process's first launch, for half a second.
+        importlib.import_module("triton.runtime.cache").triton_key()
+    gc.freeze()
+
+
+def _become_worker(pipe: int, life: int, log: int) -> Connection:
+    os.setsid()
+    lifeline.attach(life)
+    os.dup2(log, 1)
+    os.dup2(log, 2)
+    os.set_inheritable(pipe, False)
+    connection = Connection(pipe)
+    # A copy in a child of the target would hide this process's death.
+    os.register_at_fork(after_in_child=connection.close)
+    return connection
+
+
+def _reap(pid: int) -> bytes:
+    deadline = time.monotonic() + _REAP_SECONDS  # a wedged driver can delay even SIGKILL
+    while time.monotonic() < deadline:
+        done, status = os.waitpid(pid, os.WNOHANG)
+        if done:
+            return b"%d" % os.waitstatus_to_exitcode(status)
+        time.sleep(0.005)
+    return NO_STATUS

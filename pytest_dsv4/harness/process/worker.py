@@ -1,0 +1,251 @@
+"""Runs cases in a process that can be killed, and turns its hangs and deaths into verdicts."""
+
+from __future__ import annotations
+
+import contextlib
+import dataclasses
+import functools
+import os
+import sys
+import time
+from collections.abc import Callable
+from pathlib import Path
+from types import TracebackType
+from typing import Any, Protocol
+
+from pytest_dsv4.core.clauses import find_clause
+from pytest_dsv4.core.contracts import Case, find_contract
+from pytest_dsv4.core.errors import BadInput, Kind
+from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.core.verdicts import Pending, Verdict
+from pytest_dsv4.harness.process.forks import Child, ForkServer, WorkerError
+from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
+from pytest_dsv4.harness.run.activity import Activity
+
+_POLL_SECONDS = 0.1
+_PATIENCE = 10  # deadlines allowed to an interpreted kernel whose programs keep ending
+_HARNESS_FOLDER = str(Path(__file__).parents[1])
+
+
+class Executor(Protocol):
+    """Where targets run: a `Worker`, or this very process."""
+
+    last_failure: TracebackType | None
+    """The frames of the last failure, where they are in this process."""
+
+    def hardware(self) -> Hardware: ...
+    def discover(self, source: str) -> Declared: ...
+    def compute(self, function: str, *arguments: object) -> Any: ...
+    def start(self, target: Target, clause: str, case: Case, timeout: float) -> Pending: ...
+    def reset(self) -> None: ...
+    def close(self) -> None: ...
+
+
+@dataclasses.dataclass
+class _Clock:
+    """Where the time of one request went."""
+
+    in_target: float = 0
+    elsewhere: float = 0
+    last_target: str | None = None
+
+
+class _Lost(Exception):
+    """The worker is gone: it died, or was killed at a deadline."""
+
+    def __init__(self, how: str, output: str, hung: bool) -> None:
+        super().__init__(how)
+        self.output, self.hung = output, hung
+
+
+class Worker:
+    """Keeps one child process at a time, and one target to a process."""
+
+    def __init__(
+        self,
+        device: Device | None,
+        load_timeout: float,
+        on_wait: Callable[[str | None], None] = lambda waiting: None,
+    ) -> None:
+        """`on_wait` is called as time passes, with "compiling", "loading" or None."""
+        self.device = device
+        self.last_failure: TracebackType | None = None
+        self._load_timeout = load_timeout
+        self._on_wait = on_wait
+        # Taken now: the host's own tests may change all three later.
+        self._environment = dict(os.environ)
+        self._folder = str(Path.cwd())
+        self._path = [*map(str, sys.path), self._folder]
+        self._server: ForkServer | None = None
+        self._child: Child | None = None
+        self._owner: object = None
+        """What the child has served. None also while it owes an answer."""
+
+    def hardware(self) -> Hardware:
+        """Also settles `device`, if it was left open."""
+        hardware: Hardware = self._ask_afresh("looking for a GPU", "hardware")
+        self.device = self.device or hardware.device
+        return hardware
+
+    def discover(self, source: str) -> Declared:
+        declared: Declared = self._ask_afresh(f"importing {source}", "discover", source)
+        return declared
+
+    def compute(self, function: str, *arguments: object) -> Any:
+        return self._ask_afresh(f"calling {function}", "compute", function, *arguments)
+
+    def take_gpu(self, number: int, count: int) -> None:
+        """Leave the children one of the `count` visible GPUs. Numbers past the last start over."""
+        listed = self._environment.get("CUDA_VISIBLE_DEVICES")
+        names = listed.split(",") if listed else range(count)
+        self._environment["CUDA_VISIBLE_DEVICES"] = str(names[number % count]).strip()
+
+    def start(self, target: Target, clause: str, case: Case, timeout: float) -> Pending:
+        """The case runs from now on. To start another before its verdict is taken abandons it."""
+        owner = (target, clause if find_contract(target.contract).surroundings else None)
+        if owner != self._owner:
+            self.reset()
+        used, self._owner = self._child is not None, None
+        try:
+            self._send("judge", target, clause, case, find_clause(clause).source)
+        except WorkerError as problem:
+            return functools.partial(Verdict, "error", detail=str(problem))
+
+        def verdict() -> Verdict:
+            found, reached_target = self._verdict(target, timeout)
+            if used and not reached_target:  # an earlier case may have left it in this state
+                return self.start(target, clause, case, timeout)()
+            self._owner = owner if self._child else None
+            return found
+
+        return verdict
+
+    def _verdict(self, target: Target, timeout: float) -> tuple[Verdict, bool]:
+        """Also False if the worker was lost before the target ran."""
+        clock = _Clock()
+        try:
+            verdict: Verdict = self._receive(clock, timeout)
+        except WorkerError as problem:
+            return Verdict("error", detail=str(problem)), True
+        except _Lost as lost:
+            if not clock.last_target:
+                detail = f"{lost} before the target ran"
+                return Verdict("error", detail=detail, output=lost.output), False
+            kind: Kind = "hang" if lost.hung else "crash"
+            stage = clock.last_target if target.stages else None
+            return Verdict("violation", kind, str(lost), lost.output, clock.in_target, stage), True
+        assert self._child is not None
+        output = "" if verdict.outcome == "pass" else self._child.log.tail()
+        if verdict.spoils_worker:
+            self.reset()
+        return dataclasses.replace(verdict, output=output, seconds=clock.in_target), True
+
+    def reset(self) -> None:
+        """The next case gets a fresh process."""
+        self._kill()
+
+    def close(self) -> None:
+        if self._server:
+            server, self._server = self._server, None
+            self._kill()
+            server.close()
+
+    def _kill(self) -> str:
+        child, self._child, self._owner = self._child, None, None
+        return child.kill() if child else ""
+
+    def _fork(self) -> Child:
+        if self._server and not self._server.alive:
+            self.close()
+        self._server = self._server or ForkServer()
+        child = Child(self._server, self.device)
+        child.connection.send(Setup(self.device, self._environment, self._folder, self._path))
+        return child
+
+    def _ask_afresh(self, doing: str, method: str, *arguments: object) -> Any:
+        self.reset()
+        try:
+            self._send(method, *arguments)
+            return self._receive(_Clock(), self._load_timeout)
+        except _Lost as lost:
+            raise BadInput(f"{lost} while {doing}\n{lost.output}".strip()) from None
+        except WorkerError as problem:
+            raise BadInput(f"while {doing}: {problem}") from None
+        finally:
+            self.reset()
+
+    def _send(self, method: str, *arguments: object) -> None:
+        child = self._child = self._child or self._fork()
+        child.log.clear()
+        with contextlib.suppress(OSError):  # it is dead, which `_receive` will find
+            child.connection.send((method, arguments))
+
+    def _receive(self, clock: _Clock, timeout: float) -> Any:
+        child = self._child
+        assert child is not None
+        try:
+            reply = self._await(child, clock, timeout)
+        except (EOFError, OSError):
+            output = _without_harness_frames(child.log.tail(lines=60))
+            raise _Lost(f"the worker {self._kill()}", output, hung=False) from None
+        except KeyboardInterrupt:
+            self._kill()
+            raise
+        if isinstance(reply, BadInput):
+            raise reply
+        return reply
+
+    def _await(self, child: Child, clock: _Clock, timeout: float) -> Any:
+        activity = Activity()
+        last, stalled, progress = time.monotonic(), 0.0, 0
+        while True:
+            message = child.connection.recv() if child.connection.poll(_POLL_SECONDS) else activity
+            # Capped, so that time for which this process was itself stopped does not count.
+            elapsed, last = min(time.monotonic() - last, 5 * _POLL_SECONDS), time.monotonic()
+            if activity.target and not activity.waiting:
+                clock.in_target += elapsed
+                stalled += elapsed
+            else:
+                clock.elsewhere += elapsed
+            if not isinstance(message, Activity):
+                return message
+            if message.progress > progress:
+                stalled, progress = 0, message.progress
+            if not message.target:
+                stalled = 0  # the call has returned, and the next has a deadline of its own
+            activity = message
+            clock.last_target = activity.target or clock.last_target
+            if activity.waiting:
+                clock.in_target = stalled = 0  # the wait began some time before it was noticed
+            if activity.target and max(stalled, clock.in_target / _PATIENCE) > timeout:
+                stack = self._last_stack(child)
+                raise _Lost(f"no answer within {timeout:.3g} s", stack, hung=True)
+            if clock.elsewhere > self._load_timeout:
+                raise WorkerError(
+                    f"still {activity.waiting or 'in the harness'} after {self._load_timeout:g} s "
+                    f"(see --dsv4-load-timeout)\n{self._last_stack(child)}"
+                )
+            self._on_wait(activity.waiting)
+
+    def _last_stack(self, child: Child) -> str:
+        """Kill the worker, and say where it was."""
+        with contextlib.suppress(ProcessLookupError):
+            os.kill(child.pid, DUMP_STACK)
+        time.sleep(0.05)
+        output = child.log.tail(lines=60)
+        self._kill()
+        return _without_harness_frames(output)
+
+
+def _without_harness_frames(output: str, frames: int = 8) -> str:
+    """Cut a faulthandler dump down to its innermost frames, and drop those of the harness."""
+    kept = []
+    for line in output.splitlines():
+        if line.startswith('  File "'):
+            frames = 0 if _HARNESS_FOLDER in line and "interpreter" not in line else frames
+            if frames <= 0:
+                continue
+            frames -= 1
+        if line and not line.startswith("Extension modules:"):
+            kept.append(line)
+    return "\n".join(kept)

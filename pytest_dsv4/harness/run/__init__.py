@@ -1,0 +1,1 @@
+"""Calls a target on a device: guarded buffers, graphs, streams and blame."""

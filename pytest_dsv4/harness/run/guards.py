@@ -1,0 +1,103 @@
+"""Buffers with margins, which show every write that a target was not allowed."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Sequence
+
+import torch
+
+from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.run.bits import as_integers, first_true
+
+POISON = -0x5A5A5A5B
+"""What an integer output holds before each call."""
+
+MARGIN = 4096
+"""Elements on either side. As a multiple of 512 bytes it keeps the allocator's alignment."""
+
+
+class Guarded:
+    """A tensor for the target, and a private twin that holds what it should contain.
+
+    Write values into `staged`, `publish` them, call the target on `tensor`, then `check`.
+    The margins, and any gaps, keep `fill`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        shape: tuple[int, ...],
+        dtype: torch.dtype,
+        device: torch.device,
+        fill: float,
+        row_stride: int | None = None,
+        writable: bool = False,
+        column_stride: int | None = None,
+    ) -> None:
+        self.name = name
+        self.scratch = False
+        """Whether the target may overwrite the tensor, and its gaps too."""
+        self._fill = fill
+        self._writable = writable
+        strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
+        strides[-1] = column_stride or strides[-1]
+        strides[0] = row_stride or strides[0]
+        self._layout = (shape, strides, MARGIN)
+        self._size = max(map(operator.mul, shape, strides))
+        self._twin = torch.full((self._size + 2 * MARGIN,), fill, dtype=dtype, device=device)
+        self._memory = self._twin.clone()
+        self.staged = self._twin.as_strided(*self._layout)
+        self.tensor = self._memory.as_strided(*self._layout)
+
+    @property
+    def wholes(self) -> tuple[torch.Tensor, torch.Tensor]:
+        """What `publish` copies from and to, margins included."""
+        return self._twin, self._memory
+
+    def publish(self) -> None:
+        self._memory.copy_(self._twin)
+
+    def spoil(self) -> None:
+        """Give the target only `fill` to read, until the next `publish`."""
+        self._memory.fill_(self._fill)
+
+    def check(self) -> None:
+        check_all([self])
+
+    def _strays(self) -> torch.Tensor:
+        now, before = as_integers(self._memory), as_integers(self._twin)
+        changed = now != before
+        if self.scratch:
+            changed[MARGIN : MARGIN + self._size] = False
+        elif self._writable:
+            changed.as_strided(*self._layout).fill_(False)
+        return changed
+
+    def _describe(self, at: int) -> str:
+        return (
+            f"wrote {self._memory[at].item()!r} to {self._place(at - MARGIN)}, "
+            f"which held {self._twin[at].item()!r}"
+        )
+
+    def _place(self, offset: int) -> str:
+        shape, strides, _ = self._layout
+        if offset < 0:
+            return f"element {-offset} before the start of {self.name}"
+        if offset >= self._size:
+            return f"element {offset - self._size + 1} past the end of {self.name}"
+        index = [0] * len(shape)
+        for axis in sorted(range(len(shape)), key=lambda axis: -strides[axis]):
+            index[axis] = max(0, min(offset // strides[axis], shape[axis] - 1))
+            offset -= index[axis] * strides[axis]
+        return f"{'the gap after ' if offset else ''}{self.name}{index}"
+
+
+def check_all(buffers: Sequence[Guarded]) -> None:
+    """Check buffers of one device, with one wait for it."""
+    strays = [buffer._strays() for buffer in buffers]
+    found = torch.stack([mask.any() for mask in strays]).tolist()
+    if any(found):
+        first = found.index(True)
+        raise Violation("stray-write", buffers[first]._describe(first_true(strays[first])))

@@ -1,0 +1,149 @@
+"""Calls a target with the inputs that it names, and decides whom its exceptions blame."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import inspect
+import traceback
+from collections.abc import Callable, Iterator, Mapping
+from types import ModuleType
+from typing import Any
+
+import torch
+
+from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation, summarise
+from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.harness.cpu.errors import CannotRepair, Unsupported
+from pytest_dsv4.harness.run.activity import Reporter
+
+Inputs = Mapping[str, object]
+
+
+class Subject:
+    """A loaded target, on a device."""
+
+    def __init__(
+        self, target: Target, code: Any, device: Device, reporter: Reporter | None = None
+    ) -> None:
+        self.target = target
+        self.device = torch.device(device)
+        self.code = code
+        self.simulated: set[str] = set()
+        self.note = ""
+        """What a clause that passes has found out."""
+        self.blind_spot: str | None = None
+        """Set when a wrong result may be the fault of an emulation, and so proves nothing."""
+        self.spoils_worker = False
+        self._reporter = reporter
+        self.named = dict(target.methods)
+        pairs = zip(target.stages, code.stages if target.stages else (), strict=True)
+        self.stages: list[Subject] = [Subject(*pair, device, reporter) for pair in pairs]
+
+    def start(self, inputs: Inputs) -> Instance:
+        """What to call during one case. A class target is built here."""
+        if not inspect.isclass(self.code):
+            return Instance(self, self.code)
+        with self.running():
+            return Instance(self, self.call("__init__", self.code, inputs))
+
+    def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
+        try:
+            return function(**{name: inputs[name] for name in self.named.get(method, ())})
+        except AdapterError:
+            raise
+        except (Exception, SystemExit) as problem:
+            raise self._blame(problem) from problem
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """The span in which a hang or a crash is the target's. It ends when the device is idle."""
+        reporter = self._reporter
+        with reporter.in_target(self.target.name) if reporter else contextlib.nullcontext():
+            try:
+                yield
+            finally:
+                self._drain()
+
+    @contextlib.contextmanager
+    def answerable(self) -> Iterator[None]:
+        """A violation in here is this stage's, unless an inner span has named another."""
+        try:
+            yield
+        except Violation as violation:
+            violation.stage = violation.stage or self.target.name
+            raise
+
+    def _drain(self) -> None:
+        # Host logic may never open CUDA, which takes most of a second.
+        if self.device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+            try:
+                # A launch that failed unchecked is reported by the next one, not by a wait.
+                _probe().zero_()
+                torch.cuda.synchronize()
+            except RuntimeError as problem:
+                self.spoils_worker = True
+                raise Violation("crash", str(problem).splitlines()[0]) from None
+
+    def _blame(self, problem: BaseException) -> Exception:
+        chain = list(_causes(problem))
+        if isinstance(chain[-1], NotRun | Unsupported):
+            return NotRun(str(chain[-1]))
+        if isinstance(problem, ImportError | BadInput | MemoryError | torch.OutOfMemoryError):
+            return AdapterError(summarise(problem))
+        # Raised by the glue's own line: a wrong name or signature, so the kernel never ran.
+        in_glue = len(traceback.extract_tb(problem.__traceback__)) <= 2
+        if in_glue and isinstance(problem, NameError | AttributeError | TypeError):
+            return AdapterError(summarise(problem))
+        if self.device.type == "cpu" and (reason := _needs_gpu(chain[-1])):
+            return NotRun(reason)
+        # Triton's interpreter wraps an exception once for each function that it leaves.
+        shown = next(c for c in chain if type(c).__name__ != "InterpreterError" or c is chain[-1])
+        return Violation("exception", summarise(shown))
+
+
+class Instance:
+    """A target made ready for one case. Call it inside `Subject.running`."""
+
+    def __init__(self, subject: Subject, function: Callable[..., Any]) -> None:
+        self._subject = subject
+        self._function: Any = function
+
+    def plan(self, inputs: Inputs) -> None:
+        if "plan" in self._subject.named:
+            self._subject.call("plan", self._function.plan, inputs)
+
+    def __call__(self, inputs: Inputs) -> Any:
+        return self._subject.call("__call__", self._function, inputs)
+
+
+def repaired_interpreter() -> ModuleType:
+    # Imported late: Triton reads TRITON_INTERPRET when it is first imported.
+    from pytest_dsv4.harness.cpu import interpreter
+
+    try:
+        interpreter.repair()
+    except CannotRepair as problem:
+        raise BadInput(str(problem)) from None
+    return interpreter
+
+
+@functools.cache
+def _probe() -> torch.Tensor:
+    return torch.empty(1, device="cuda")
+
+
+def _causes(problem: BaseException | None) -> Iterator[BaseException]:
+    while problem is not None:
+        yield problem
+        problem = problem.__cause__
+
+
+def _needs_gpu(problem: BaseException) -> str | None:
+    frames = traceback.extract_tb(problem.__traceback__)
+    file = frames[-1].filename if frames else ""
+    if isinstance(problem, NotImplementedError) and "/triton/" in file:
+        return f"Triton's interpreter cannot run this kernel: {problem}"
+    if "/torch/cuda/" in file:
+        return f"the target needs a GPU ({problem}); declare devices=('cuda',)"
+    return None

@@ -1,0 +1,1 @@
+"""Draws cases, and shrinks the first that fails."""

@@ -1,0 +1,207 @@
+"""Finds a case that violates a clause, shrinks it within a budget, and checks that it repeats."""
+
+from __future__ import annotations
+
+import contextlib
+import time
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field
+
+from hypothesis.strategies import SearchStrategy
+
+from pytest_dsv4.core.contracts import Case
+from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.core.verdicts import Pending, Verdict
+from pytest_dsv4.harness.search import rounds
+
+_RACE_TRIES = 6
+_MOST_EXCUSED = 10  # each may cost a worker
+_LEAST_HANG_SECONDS = 1.0
+
+
+@dataclass(frozen=True)
+class Budget:
+    cases: int
+    timeout: float
+    shrink_seconds: float
+    seed: int
+    confirm: bool = True
+    """Whether to see that a failure repeats in a fresh worker."""
+    excused: tuple[Kind, ...] = ()
+    """Known kinds of violation, past which the search goes on for another."""
+
+
+@dataclass
+class Finding:
+    """The state of a search, and in the end its result."""
+
+    verdict: Verdict = field(default_factory=lambda: Verdict("not-run", detail="no case ran"))
+    case: Case | None = None
+    """The case that failed, if one did."""
+    cases: int = 0
+    """Distinct cases judged, up to and including the first that failed."""
+    origin: str = ""
+    """How `case` came about: "shrunk", "partly shrunk", "generated", "pinned" or "saved"."""
+    shrink_calls: int = 0
+    repeats: bool = True
+    """Whether `case` fails in a fresh worker too."""
+    excused: list[tuple[Case, Verdict]] = field(default_factory=list)
+    simulated: set[str] = field(default_factory=set)
+
+    def state(self) -> str:
+        if self.case is None:
+            return f"{self.cases} cases"
+        return f"shrinking ({self.verdict.kind}), {self.shrink_calls} tries"
+
+
+class _Fails(Exception):
+    """Tells Hypothesis that a case fails."""
+
+
+class _Stop(BaseException):
+    """Ends the search at once. Hypothesis lets a `BaseException` through."""
+
+
+class _Enough(BaseException):
+    """Ends the drawing: a case has failed, or the budget is spent."""
+
+
+class Search:
+    def __init__(
+        self, start: Callable[[Case, float], Pending], reset: Callable[[], None], budget: Budget
+    ) -> None:
+        """`start` runs one case under a deadline, and `reset` gets it a fresh worker."""
+        self.finding = Finding()
+        self._start = start
+        self._reset = reset
+        self._budget = budget
+        self._fails: dict[Case, Verdict | None] = {}
+        self._first: tuple[Case, Verdict] | None = None
+        self._first_origin = ""
+        self._slowest_pass = 0.0
+        self._tries = 1
+        self._shrink_until = 0.0
+
+    def run(self, strategy: SearchStrategy[Case], pinned: Iterable[Case]) -> Finding:
+        """Generated cases go first, since only those can shrink."""
+        with contextlib.suppress(_Stop, _Fails), rounds.scratch_storage():
+            self._generate(strategy)
+            for case in pinned:
+                self._probe(case, "pinned")
+        return self._conclude()
+
+    def replay(self, case: Case, tries: int | None = None) -> Finding:
+        """Several tries, in case the fault is a race."""
+        with contextlib.suppress(_Stop, _Fails):
+            for _ in range(tries or _RACE_TRIES):
+                self.finding.cases = 0
+                self._explore(case, "saved")
+        if self._first:
+            self._reset()
+        return self.finding
+
+    def _generate(self, strategy: SearchStrategy[Case]) -> None:
+        """Each case runs while the next is drawn."""
+        seed, failed_in = self._budget.seed, 0
+        running: list[tuple[int, Case, Pending]] = []
+
+        def settle() -> None:
+            nonlocal failed_in
+            if running:
+                failed_in, case, verdict = running.pop()
+                self._note(case, verdict(), "generated")
+                if self._first or self.finding.cases >= self._budget.cases:
+                    raise _Enough
+
+        def take(round_number: int, case: Case) -> None:
+            settle()
+            running.append((round_number, case, self._start(case, self._budget.timeout)))
+
+        with contextlib.suppress(_Enough):
+            rounds.draw_distinct(strategy, seed, take)
+            settle()
+        if self._first:  # Hypothesis has not seen the failure, so its round is drawn again
+            try:
+                rounds.draw_round(strategy, seed, failed_in, lambda c: self._probe(c, "generated"))
+            except _Fails:
+                self.finding.origin = "shrunk"
+            raise _Stop
+
+    def _probe(self, case: Case, origin: str) -> None:
+        # Each case keeps its first verdict, so Hypothesis never sees a race as flakiness.
+        if case not in self._fails:
+            if self._first:
+                self._try_smaller(case)
+            else:
+                self._explore(case, origin)
+        if verdict := self._fails[case]:
+            self.finding.case, self.finding.verdict = case, verdict
+            raise _Fails
+
+    def _explore(self, case: Case, origin: str) -> None:
+        self._note(case, self._start(case, self._budget.timeout)(), origin)
+
+    def _note(self, case: Case, verdict: Verdict, origin: str) -> None:
+        finding = self.finding
+        finding.simulated.update(verdict.simulated)
+        finding.verdict = verdict
+        if verdict.outcome in ("error", "not-run"):
+            finding.case = case if verdict.outcome == "error" else None
+            raise _Stop
+        finding.cases += 1
+        if verdict.kind in self._budget.excused:
+            finding.excused.append((case, verdict))
+            finding.verdict = verdict = Verdict("pass")
+            if len(finding.excused) == _MOST_EXCUSED:
+                raise _Stop
+        if verdict.outcome == "pass":
+            self._fails[case] = None
+            self._slowest_pass = max(self._slowest_pass, verdict.seconds)
+            return
+        self._first, self._fails[case] = (case, verdict), verdict
+        finding.case, finding.origin, self._first_origin = case, origin, origin
+        if origin != "generated" or not self._budget.shrink_seconds:
+            raise _Stop
+        self._shrink_until = time.monotonic() + self._budget.shrink_seconds
+        if verdict.kind not in ("hang", "crash"):  # too slow to retry
+            steady = verdict.kind != "unstable" and self._again(case, 1) and self._again(case, 1)
+            self._tries = 1 if steady else _RACE_TRIES
+
+    def _try_smaller(self, case: Case) -> None:
+        if time.monotonic() > self._shrink_until:
+            self.finding.origin = "partly shrunk"
+            raise _Stop
+        self.finding.shrink_calls += 1
+        timeout = self._budget.timeout
+        if self.finding.verdict.kind == "hang":  # `_conclude` waits out the full deadline
+            timeout = min(timeout, max(_LEAST_HANG_SECONDS, 3 * self._slowest_pass))
+        self._fails[case] = self._again(case, self._tries, timeout)
+
+    def _again(self, case: Case, tries: int, timeout: float | None = None) -> Verdict | None:
+        """The verdict, if `case` fails in the way that the first failure did."""
+        assert self._first
+        for _ in range(tries):
+            verdict = self._start(case, timeout or self._budget.timeout)()
+            if verdict.outcome == "violation" and verdict.kind == self._first[1].kind:
+                return verdict
+            if verdict.outcome != "pass":
+                break
+        return None
+
+    def _conclude(self) -> Finding:
+        """A failure can leave a target in a state in which anything fails, so start afresh."""
+        finding = self.finding
+        if not self._first or finding.case is None or not self._budget.confirm:
+            return finding
+        first, first_verdict = self._first
+        tries = 1 if first_verdict.kind in ("hang", "crash") else _RACE_TRIES
+        for case in dict.fromkeys((finding.case, first)):
+            self._reset()
+            if verdict := self._again(case, tries):
+                break
+        if case != finding.case or not verdict:
+            finding.origin = self._first_origin
+        finding.case, finding.repeats = (case, True) if verdict else (first, False)
+        finding.verdict = verdict or first_verdict
+        self._reset()
+        return finding

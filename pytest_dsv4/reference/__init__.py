@@ -1,1 +1,0 @@
-"""Implementations that conform, shaped like production code."""

@@ -1,1 +1,0 @@
-"""Sparse attention in Triton, over a bf16 or a paged FP8 cache."""

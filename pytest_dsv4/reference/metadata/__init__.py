@@ -1,1 +1,0 @@
-"""Decode metadata, by the three paths that engines take."""

@@ -1,1 +1,0 @@
-"""The fused MoE router, in Triton, and the policy that launches it."""

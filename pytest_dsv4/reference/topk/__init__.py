@@ -1,1 +1,0 @@
-"""Exact top-k by radix select, in Triton."""
