@@ -16,27 +16,27 @@ from pytest_dsv4.contracts.decode.strategies import (
     stages_fit,
     steps_of,
 )
+from pytest_dsv4.contracts.metadata.tokens import tokens_of
 from pytest_dsv4.contracts.pipeline.strategies import CHANGING_PADDING
+from pytest_dsv4.contracts.standard import in_a_graph, rule
 from pytest_dsv4.core.clauses import clause, gpu, graphs
 
 if TYPE_CHECKING:
-    from pytest_dsv4.contracts.decode.trial import DecodeTrial, Replay
+    from pytest_dsv4.contracts.chain_trial import ChainTrial, Replay
 
 TOPK, ATTENTION = 1, 2
 REPEATABLE = [stage_claims(TOPK, "repeatable"), stage_claims(ATTENTION, "repeatable")]
 
 
-@clause(
+padded_replay = rule(
     "decode.padded-replay",
     "required",
+    "Each stage is right on every padded batch, so padding moves no live output past its bound.",
+    run=in_a_graph,
     cases=steps_of(CHANGING_PADDING),
     needs=[graphs, stages_fit],
     weight=0.25,
 )
-def padded_replay(decode: DecodeTrial) -> None:
-    """Each stage is right on every padded batch, so padding moves no live output past its bound."""
-    for replay in decode.replayed(decode.steps):
-        decode.expect_right(replay)
 
 
 @clause(
@@ -46,13 +46,15 @@ def padded_replay(decode: DecodeTrial) -> None:
     needs=[*REPEATABLE, stage_claims(ATTENTION, "independent_rows"), graphs, stages_fit],
     weight=0.25,
 )
-def padding_changes_nothing(decode: DecodeTrial) -> None:
+def padding_changes_nothing(decode: ChainTrial) -> None:
     """When other requests turn into padding, a live request's output keeps every bit."""
     full: Replay | None = None
-    for replay in decode.replayed(decode.steps):
-        decode.expect_right(replay)
+    for replay in decode.replayed():
+        replay.expect_right()
         full = full or replay
-        decode.expect_live_tokens_unchanged(replay, full)
+        now, before = (tokens_of(decode.case.metadata.steps[r.step], 1) for r in (replay, full))
+        live = next((i for i, token in enumerate(now) if token != before[i]), len(now))
+        replay.expect_same_bits(full, "with no padding in the batch", slice(live))
 
 
 @clause(
@@ -62,10 +64,12 @@ def padding_changes_nothing(decode: DecodeTrial) -> None:
     needs=[*REPEATABLE, gpu, graphs, stages_fit],
     weight=0.005,
 )
-def thousand_replays(decode: DecodeTrial) -> None:
+def thousand_replays(decode: ChainTrial) -> None:
     """Over 1,000 replays of changing padded batches, each batch gives the same bits every time."""
     first: dict[int, Replay] = {}
     for replay in decode.replayed(zlib.crc32(b"%d" % n) % len(decode.steps) for n in range(1000)):
         if replay.step not in first:
-            decode.expect_right(replay)
-        decode.expect_same_bits(replay, first.setdefault(replay.step, replay))
+            replay.expect_right()
+        replay.expect_same_bits(
+            first.setdefault(replay.step, replay), "on this step's first replay"
+        )

@@ -11,8 +11,9 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_dsv4.contracts.metadata import batches, limits
+from pytest_dsv4.contracts.metadata import KERNEL, batches, limits
 from pytest_dsv4.contracts.metadata.strategies import (
+    STANDARD_CASES,
     Decodes,
     example,
     examples,
@@ -20,90 +21,73 @@ from pytest_dsv4.contracts.metadata.strategies import (
     then,
     with_table,
 )
-from pytest_dsv4.core.clauses import Scope, allows, claims, clause, feature, graphs
+from pytest_dsv4.contracts.standard import in_a_graph, rule, standard_clauses
+from pytest_dsv4.core.clauses import Scope, allows, claims, feature, graphs
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.metadata.cases import MetadataCase
-    from pytest_dsv4.contracts.metadata.trial import MetadataTrial
 
-
-def every_step_is_exact(metadata: MetadataTrial) -> None:
-    for produced in metadata.eager():
-        produced.expect_exact()
-
-
-def every_replay_is_exact(metadata: MetadataTrial) -> None:
-    for produced in metadata.replayed():
-        produced.expect_exact()
+STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 
 
 # Live requests
 
 
-@clause(
+context_lengths = rule(
     "metadata.context-lengths",
     "required",
+    "Each token sees its request's context up to and including itself.",
     cases=Decodes(one(batches.full)),
     pinned=examples(example(2, ([10, 7], [2, 2], 4))),
 )
-def context_lengths(metadata: MetadataTrial) -> None:
-    """Each token sees its request's context up to and including itself."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+long_contexts = rule(
     "metadata.long-contexts",
     "required",
+    "Contexts of up to 1,048,576 tokens are exact.",
     cases=Decodes(one(batches.full), shortest=65536, longest=(2**20,)),
     pinned=examples(example(2, ([2**20, 65537], [2, 2], 4))),
     needs=[limits.long_contexts],
     weight=0.5,
 )
-def long_contexts(metadata: MetadataTrial) -> None:
-    """Contexts of up to 1,048,576 tokens are exact."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+compress_ratio = rule(
     "metadata.compress-ratio",
     "required",
+    "A token's context is counted in tokens first, and only then divided by the ratio.",
     cases=Decodes(one(batches.full), least_next_n=2, compressed=True),
     pinned=examples(example(4, ([9], [4], 4), ratio=4)),
     needs=[limits.compression],
 )
-def compress_ratio(metadata: MetadataTrial) -> None:
-    """A token's context is counted in tokens first, and only then divided by the ratio."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+shallow_steps = rule(
     "metadata.shallow-steps",
     "required",
+    "A step may verify fewer than `next_n` tokens of every request.",
     cases=Decodes(one(batches.shallow), least_next_n=2),
     needs=[limits.drafts, limits.told_depth],
 )
-def shallow_steps(metadata: MetadataTrial) -> None:
-    """A step may verify fewer than `next_n` tokens of every request."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+ragged_batches = rule(
     "metadata.ragged-batches",
     "required",
+    "Requests with different numbers of tokens get one length for each token.",
     cases=Decodes(one(batches.ragged), least_next_n=2),
     pinned=examples(
         *(example(n, ([9, 5, 7, 300, 4, 8], [2, 1, 1, 2, 1, 1], 8)) for n in (2, 3)),
     ),
     needs=[limits.drafts, limits.ragged],
 )
-def ragged_batches(metadata: MetadataTrial) -> None:
-    """Requests with different numbers of tokens get one length for each token."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+block_table = rule(
     "metadata.block-table",
     "required",
+    "Each token has its request's row of the block table, whatever its width and stride.",
     cases=Decodes(one(batches.filled, batches.ragged), shortest=257, tabled=True),
     pinned=examples(
         *(
@@ -114,20 +98,6 @@ def ragged_batches(metadata: MetadataTrial) -> None:
     ),
     needs=[feature("block_table")],
 )
-def block_table(metadata: MetadataTrial) -> None:
-    """Each token has its request's row of the block table, whatever its width and stride."""
-    every_step_is_exact(metadata)
-
-
-@clause(
-    "metadata.leaves-inputs",
-    "required",
-    cases=Decodes(one(batches.full, batches.ragged)),
-    weight=0.5,
-)
-def leaves_inputs(metadata: MetadataTrial) -> None:
-    """No input is changed: every layer's builder is given the same ones."""
-    every_step_is_exact(metadata)
 
 
 # Padding
@@ -141,24 +111,23 @@ def padding_examples(scope: Scope) -> list[MetadataCase]:
     return [*as_vllm(scope), *as_sglang(scope)]
 
 
-@clause(
+padding_requests = rule(
     "metadata.padding-requests",
     "required",
+    """A request that only pads the batch never gets a negative context length.
+
+    vLLM pads with length 0 and no query tokens, and SGLang with length 1 and `next_n` of them.
+    """,
     cases=Decodes(one(batches.padded, batches.padded, batches.ragged_and_padded), least_next_n=2),
     pinned=padding_examples,
     needs=[limits.padding],
 )
-def padding_requests(metadata: MetadataTrial) -> None:
-    """A request that only pads the batch never gets a negative context length.
-
-    vLLM pads with length 0 and no query tokens, and SGLang with length 1 and `next_n` of them.
-    """
-    every_step_is_exact(metadata)
 
 
-@clause(
+short_lengths = rule(
     "metadata.short-lengths",
     "hardened",
+    "A request that is shorter than its query gives its first tokens 0, wherever it stands.",
     cases=Decodes(one(batches.short), least_next_n=2),
     pinned=examples(
         example(2, ([0, 5], [2, 2], 4)),
@@ -168,135 +137,82 @@ def padding_requests(metadata: MetadataTrial) -> None:
     ),
     needs=[allows("short_lengths")],
 )
-def short_lengths(metadata: MetadataTrial) -> None:
-    """A request that is shorter than its query gives its first tokens 0, wherever it stands."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+token_padding = rule(
     "metadata.token-padding",
     "required",
+    "The tokens that pad a batch to its graph's bucket see nothing.",
     cases=Decodes(one(batches.bucketed)),
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
 )
-def token_padding(metadata: MetadataTrial) -> None:
-    """The tokens that pad a batch to its graph's bucket see nothing."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+large_buckets = rule(
     "metadata.large-buckets",
     "required",
+    "A batch may have more tokens than the engine's limit on requests.",
     cases=Decodes(one(batches.filled, batches.ragged), least_next_n=2, at_request_limit=True),
     pinned=examples(example(2, ([5, 6, 7, 8], [2, 2, 2, 2], 8))),
     needs=[limits.drafts],
     weight=0.5,
 )
-def large_buckets(metadata: MetadataTrial) -> None:
-    """A batch may have more tokens than the engine's limit on requests."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+oversized_buckets = rule(
     "metadata.oversized-buckets",
     "hardened",
+    "A bucket may have more tokens than `max_requests` requests can fill.",
     cases=Decodes(one(batches.over_bucketed), at_request_limit=True),
     pinned=examples(example(3, ([5, 6], [3, 3], 8))),
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
     weight=0.5,
 )
-def oversized_buckets(metadata: MetadataTrial) -> None:
-    """A bucket may have more tokens than `max_requests` requests can fill."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+only_padding = rule(
     "metadata.only-padding",
     "required",
+    "A batch of nothing but padding, as an idle rank runs, sees nothing of the step before.",
     cases=Decodes(then(batches.filled, batches.only_padding)),
     needs=[limits.padding, allows("idle_batches")],
     weight=0.5,
 )
-def only_padding(metadata: MetadataTrial) -> None:
-    """A batch of nothing but padding, as an idle rank runs, sees nothing of the step before."""
-    every_step_is_exact(metadata)
 
 
-@clause(
-    "metadata.no-tokens",
-    "required",
-    cases=Decodes(then(batches.no_tokens, batches.full, batches.no_tokens)),
-    needs=[allows("idle_batches")],
-    weight=0.25,
-)
-def no_tokens(metadata: MetadataTrial) -> None:
-    """A batch with no requests and no tokens gives no lengths, and no error."""
-    every_step_is_exact(metadata)
+# Graphs
 
 
-# Steps and graphs
-
-SHRINKING = example(2, ([9] * 8, [2] * 8, 16), ([5, 6, 0, 0, 0, 0, 0, 0], [2, 2] + [0] * 6, 16))
-CHANGING = Decodes(then(batches.filled, batches.padded, batches.smaller, batches.filled))
-
-
-@clause(
-    "metadata.reused-buffers",
-    "required",
-    cases=CHANGING,
-    pinned=examples(SHRINKING, pad_length=0),
-)
-def reused_buffers(metadata: MetadataTrial) -> None:
-    """A smaller batch in the same buffers keeps nothing of a larger one."""
-    every_step_is_exact(metadata)
-
-
-@clause(
-    "metadata.graph-replay",
-    "required",
-    cases=CHANGING,
-    pinned=examples(SHRINKING, pad_length=0),
-    needs=[graphs],
-)
-def graph_replay(metadata: MetadataTrial) -> None:
-    """Each replay reads the new step's values, though other graphs use the same buffers."""
-    every_replay_is_exact(metadata)
-
-
-@clause(
+replay_depths = rule(
     "metadata.replay-depths",
     "required",
+    "A graph captured at one depth still reads the right place after steps at another.",
+    run=in_a_graph,
     cases=Decodes(batches.deep_and_shallow, least_next_n=2),
     needs=[graphs, limits.drafts, limits.told_depth],
 )
-def replay_depths(metadata: MetadataTrial) -> None:
-    """A graph captured at one depth still reads the right place after steps at another."""
-    every_replay_is_exact(metadata)
 
 
 # Claims
 
 
-@clause(
+device_query_lengths = rule(
     "metadata.device-query-lengths",
     "claimed",
+    "Where the query lengths on the device differ from the CPU's copy, the device is right.",
     cases=Decodes(one(batches.trimmed_on_device), least_next_n=2),
     pinned=examples(example(3, ([10, 20], [3, 1], 4), cpu_queries=(2, 2))),
     needs=[claims("device_query_lengths")],
 )
-def device_query_lengths(metadata: MetadataTrial) -> None:
-    """Where the query lengths on the device differ from the CPU's copy, the device is right."""
-    every_step_is_exact(metadata)
 
 
-@clause(
+varlen_graphs = rule(
     "metadata.varlen-graphs",
     "claimed",
+    "A graph captured on a uniform batch replays ragged ones.",
+    run=in_a_graph,
     cases=Decodes(batches.uniform_then_ragged, least_next_n=3),
     pinned=examples(example(3, ([10, 20], [2, 2], 4), ([10, 20], [3, 1], 4))),
     needs=[claims("varlen_graphs"), graphs],
 )
-def varlen_graphs(metadata: MetadataTrial) -> None:
-    """A graph captured on a uniform batch replays ragged ones."""
-    every_replay_is_exact(metadata)

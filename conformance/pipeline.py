@@ -2,21 +2,18 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pytest_dsv4.contracts.pipeline.strategies import padded_replays, two_requests_fit
-from pytest_dsv4.core.clauses import clause, graphs
+from pytest_dsv4.contracts.standard import in_a_graph, rule
+from pytest_dsv4.core.clauses import graphs
 
-if TYPE_CHECKING:
-    from pytest_dsv4.contracts.pipeline.trial import PipelineTrial
-
-
-@clause(
-    "pipeline.padded-replay", "required", cases=padded_replays, needs=[graphs, two_requests_fit]
-)
-def padded_replay(pipeline: PipelineTrial) -> None:
+padded_replay = rule(
+    "pipeline.padded-replay",
+    "required",
     """One graph of metadata, then top-k, is exact at both stages on every padded batch.
 
     The verdict blames the stage that broke its contract first.
-    """
-    pipeline.expect_both_right_in_one_graph()
+    """,
+    run=in_a_graph,
+    cases=padded_replays,
+    needs=[graphs, two_requests_fit],
+)

@@ -49,7 +49,7 @@ def _page(contract: str, targets: Sequence[Target]) -> str:
         controls = [
             target for target in targets if target.fault and target.fault.clause == clause.id
         ]
-        rule = " ".join((inspect.getdoc(clause.body) or "").split())
+        rule = " ".join(clause.text.split())
         return code(clause.id), clause.level, rule, _names(controls)
 
     module = importlib.import_module(f"pytest_dsv4.conformance.{contract}")

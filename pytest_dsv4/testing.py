@@ -9,22 +9,20 @@ from __future__ import annotations
 import os
 import pkgutil
 from collections.abc import Callable, Iterable
-from typing import Any, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import torch
 
 from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.oracle import Attended, keys_among, keys_named
-from pytest_dsv4.contracts.attention.trial import AttentionTrial
 from pytest_dsv4.contracts.metadata.cases import Batch, MetadataCase
-from pytest_dsv4.contracts.metadata.oracle import tokens_of
-from pytest_dsv4.contracts.metadata.trial import MetadataTrial
+from pytest_dsv4.contracts.metadata.oracle import Produced
+from pytest_dsv4.contracts.metadata.tokens import tokens_of
 from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.oracle import Routing
-from pytest_dsv4.contracts.router.trial import RouterTrial
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
-from pytest_dsv4.contracts.topk.trial import TopkTrial
+from pytest_dsv4.contracts.trial import Trial
 from pytest_dsv4.core.contracts import find_contract
 from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import Violation
@@ -47,6 +45,14 @@ __all__ = [
     "context_lengths",
     "trial",
 ]
+
+if TYPE_CHECKING:
+    AttentionTrial = Trial[AttentionCase, Attended]
+    MetadataTrial = Trial[MetadataCase, Produced]
+    RouterTrial = Trial[RouterCase, Routing]
+    TopkTrial = Trial[TopkCase, Selection]
+else:  # `isinstance` takes no subscripted class
+    AttentionTrial = MetadataTrial = RouterTrial = TopkTrial = Trial
 
 
 def check_topk(

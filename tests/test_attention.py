@@ -5,11 +5,11 @@ from dataclasses import replace
 import pytest
 import torch
 from generating import all_cases
+from pytest_dsv4.contracts.attention.tensors import Buffers
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
 from pytest_dsv4.contracts.attention.oracle import Attended
-from pytest_dsv4.contracts.attention.tensors import Buffers
 from pytest_dsv4.contracts.metadata import reference as metadata
 from pytest_dsv4.contracts.topk import reference as topk
 from pytest_dsv4.core.contracts import find_contract

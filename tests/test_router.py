@@ -6,11 +6,11 @@ import hashlib
 import pytest
 import torch
 from generating import all_cases, generated
+from pytest_dsv4.contracts.router.tensors import Buffers
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.router.cases import MAX_ROWS
 from pytest_dsv4.contracts.router.limits import refusal
-from pytest_dsv4.contracts.router.tensors import Buffers
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.harness.process.worker import Worker

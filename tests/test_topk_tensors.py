@@ -6,9 +6,9 @@ from typing import get_args
 
 import pytest
 import torch
+from pytest_dsv4.contracts.topk.tensors import Buffers
 
 from pytest_dsv4.contracts.topk.cases import Place, Row, Scores, TopkCase
-from pytest_dsv4.contracts.topk.tensors import Buffers
 from pytest_dsv4.contracts.topk.values import expand
 from pytest_dsv4.harness.run.bits import as_integers
 

@@ -51,5 +51,24 @@ def locate(name: str, *modules: str) -> Any:
     raise AdapterError(f"{name} has moved: it is not in {' or '.join(modules)}")
 
 
+def locate_in_a_script(name: str, *modules: str) -> tuple[str, str]:
+    """Looks at the files, since importing an engine takes many seconds."""
+    for module in modules[:-1]:
+        engine, _, path = module.replace(".", "/").partition("/")
+        if mentions(engine, f"{path}.py", name):
+            return f"from {module} import {name}", name
+    return f"from {modules[-1]} import {name}", name
+
+
+def file_of(engine: str, name: str) -> str:
+    if not (path := folder_of(engine) / name).is_file():
+        raise AdapterError(f"{path.stem} has moved: there is no {path}")
+    return str(path)
+
+
+def file_in_a_script(engine: str, name: str) -> tuple[str, str]:
+    return f"import {engine}", f"{engine}.__path__[0] + {'/' + name!r}"
+
+
 def accepts(function: Callable[..., Any], *parameters: str) -> bool:
     return set(parameters) <= inspect.signature(function).parameters.keys()

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 import hashlib
-import pkgutil
 from collections.abc import Iterator
 from typing import Any
 
 import torch
 
+from pytest_dsv4.contracts.buffers import Buffers
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.contracts import Contract, find_contract
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.harness.run.bits import as_integers
@@ -26,8 +27,8 @@ def fingerprint(device: Device, contract: str, case: Any) -> str | None:
 def _staged(contract: Contract, case: Any, device: torch.device) -> Iterator[torch.Tensor]:
     for stage in contract.stages:
         yield from _staged(find_contract(stage), getattr(case, stage), device)
-    if contract.buffers:
-        buffers = pkgutil.resolve_name(contract.buffers)(case, device)
+    if kernel := find_kernel(contract.name):
+        buffers = Buffers(kernel, case, device)
         for step in range(len(case.steps)):
             buffers.stage(step)
-            yield from (buffer.staged for buffer in buffers.all)
+            yield from (buffer.staged for buffer in buffers.guarded.values())

@@ -1,26 +1,64 @@
-"""How an oracle reports: one vectorised test, and words and pictures only for the first failure."""
+"""What oracles share: one vectorised test, and words and pictures only for the first failure."""
 
 from __future__ import annotations
 
 import abc
+import functools
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
+import numpy
 import torch
 
 from pytest_dsv4.core.errors import Kind, Violation
 from pytest_dsv4.core.pictures import Picture, Role, Series, series
-from pytest_dsv4.harness.run.bits import first_true
+from pytest_dsv4.core.targets import Target
+from pytest_dsv4.harness.run.bits import as_integers, first_true
 
 _MOST_POINTS = 1000
+
+
+class Call(NamedTuple):
+    """What an oracle is given."""
+
+    case: Any
+    step: int
+    target: Target
+    inputs: dict[str, torch.Tensor]
+    """As they were before the call. An optional one that the case lacks is absent."""
+    outputs: dict[str, torch.Tensor]
+    when: str
 
 
 class Judged(abc.ABC):
     when: str
     """Which call of the case this was."""
 
+    @property
+    def outputs(self) -> dict[str, torch.Tensor]:
+        """What counts when bits are compared, unless the kernel is exact. Rows are the batch's."""
+        raise NotImplementedError
+
     @abc.abstractmethod
+    def expect_right(self) -> None: ...
+
     def pictures(self, row: int) -> tuple[Picture, ...]:
         """Of one row, whose result may be anything."""
+        return ()
+
+    def expect_same_bits(self, other: Judged, how: str, rows: slice = slice(None)) -> None:
+        for name, now in self.outputs.items():
+            before, differs = other.outputs[name], torch.zeros_like(now, dtype=torch.bool)
+            differs[rows] = as_integers(now[rows]) != as_integers(before[rows])
+            seen = functools.partial(self._difference, name, now, before, how)
+            self.blame_slot(differs.unsqueeze(-1).flatten(1), seen, "unstable")
+
+    def _difference(
+        self, name: str, now: torch.Tensor, before: torch.Tensor, how: str, row: int, at: int
+    ) -> str:
+        place = [row, *map(int, numpy.unravel_index(at, now.shape[1:]))]
+        got, earlier = (f"{each[tuple(place)].item():.10g}" for each in (now, before))
+        return f"{name}{place} is {got}, but {earlier} {how}"
 
     def blame_row(
         self, bad: torch.Tensor, seen: Callable[[int], str], kind: Kind = "wrong"

@@ -2,158 +2,197 @@
 
 from __future__ import annotations
 
-import abc
-import math
-from collections.abc import Iterator, Sequence
-from typing import Generic, TypeVar
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, Generic, TypeVar
 
 import torch
 
+from pytest_dsv4.contracts.buffers import Buffers, Tensors
+from pytest_dsv4.contracts.kernel import Updates, find_kernel
+from pytest_dsv4.contracts.oracles import Call
+from pytest_dsv4.contracts.results import expect_shapes, take_outputs
 from pytest_dsv4.harness.run import graphs
-from pytest_dsv4.harness.run.guards import Guarded, check_all
-from pytest_dsv4.harness.run.subject import Inputs, Subject
+from pytest_dsv4.harness.run.subject import Subject
 
+CaseType = TypeVar("CaseType")
 Result = TypeVar("Result")
 
 
-class SteppedTrial(abc.ABC, Generic[Result]):
-    """Each way of running yields one result for each step, valid until the next is asked for.
+class Trial(Generic[CaseType, Result]):
+    """What the body of a kernel's clause receives.
 
-    Every call is guarded: a stray write is a violation, whatever the clause.
+    Each way of running yields one result for each step, valid until the next is asked for. Every
+    call is guarded: a stray write is a violation, whatever the clause.
     """
 
-    def __init__(
-        self,
-        subject: Subject,
-        steps: int,
-        inputs: Inputs,
-        produced: Sequence[Guarded],
-        planned: Sequence[Guarded],
-    ) -> None:
-        """As in an engine, `planned` is written before a replay, and `produced` inside it."""
-        self._subject = subject
-        self._steps = range(steps)
-        self._inputs = dict(inputs)
-        self._produced, self._planned = produced, planned
-        self._target = subject.start(self._inputs)
-        self._outputs: Sequence[torch.Tensor] = ()
-        self._step = 0
-
-    @abc.abstractmethod
-    def _stage(self, step: int) -> None:
-        """Write one step into the staged side of the buffers."""
-
-    @abc.abstractmethod
-    def _consume(self, returned: object) -> Sequence[torch.Tensor]:
-        """Copies of what the call produced. This runs inside the graph."""
-
-    @abc.abstractmethod
-    def _judged(self, step: int, outputs: Sequence[torch.Tensor], when: str) -> Result:
-        """What a clause makes its demands of."""
+    def __init__(self, case: CaseType, subject: Subject) -> None:
+        kernel = find_kernel(subject.target.contract)
+        assert kernel is not None
+        self.case, self.subject = case, subject
+        self.keywords: Any = subject.target.keywords
+        self.buffers = buffers = Buffers(kernel, case, subject.device)
+        self.steps = range(len(buffers.case.steps))
+        self.outputs: Tensors = {}
+        # As in an engine, the planned are written before a replay, and the produced inside it.
+        self.planned = [name for name in buffers.roles if self._is_planned(name)]
+        self._produced = [name for name in buffers.roles if name not in self.planned]
+        for name in getattr(self.keywords, "clobbers", ()):
+            buffers.guarded[name].scratch = True
+        self._chosen: dict[str, object] = {}
+        self._start()
 
     def eager(self) -> Iterator[Result]:
-        for step in self._steps:
-            self._stage(step)
-            self._call()
-            yield self.consumed(step)
+        for step in self.steps:
+            self.buffers.stage(step)
+            yield self.again()
 
     def again(self) -> Result:
         """The step that was last yielded, called once more."""
         self._call()
-        return self.consumed(self._step)
+        return self.result(self._when("step"))
 
-    def replayed(self, late: Sequence[Guarded] = ()) -> Iterator[Result]:
-        """Capture on the first step, then replay each step through the same buffers.
+    def replayed(self, late: Sequence[str] = ()) -> Iterator[Result]:
+        """Capture a graph for each shape of step, then replay each step through the same buffers.
 
         The kernel just before the target lets its dependents start, and only then writes `late`.
         """
-        self.warm_up(0, late)
-        replay = graphs.capture(
-            self._subject, lambda: self.produce_and_call(late), self.on_device()
-        )
-        for step in self._steps:
-            self.prepare(step)
-            with self._subject.running():
-                replay()
-            yield self.consumed(step, "replay")
+        shapes = [tuple(self.buffers.sizes(step).values()) for step in self.steps]
+        replays = {}
+        for shape in dict.fromkeys(shapes):
+            self.warm_up(shapes.index(shape), late)
+            replays[shape] = self._capture(late)
+        for step in self.steps:
+            self.buffers.stage(step)
+            replays[shapes[step]]()
+            yield self.result(self._when("replay"))
 
     def behind_a_slow_producer(self) -> Iterator[Result]:
         """On a stream that is not the default, and is still producing the inputs."""
-        from pytest_dsv4.harness.run import producers
-
-        for step in self._steps:
+        for step in self.steps:
             self.warm_up(step)  # a compile would outlast the delay
-            with graphs.on_side_stream(self._subject.device), self._subject.running():
-                producers.delay_stream()
-                self.produce_and_call()
-            yield self.consumed(step)
+            self.buffers.stage(step)
+            self._call_on_a_busy_stream()
+            yield self.result(self._when("step"))
 
-    # The parts of a step that is not called eagerly. A pipeline puts them in a larger graph.
+    def in_two_batches(self, kept: slice) -> Callable[[int], Result]:
+        """Calls batch 0, the first step, or batch 1, whose rows but `kept` are the second's."""
+        staged = self.buffers.staged
+        batches: list[Tensors] = []
+        names = [name for name in self.buffers.kernel.row_inputs if name in staged]
+        for step in (1, 0):
+            self.buffers.stage(step)
+            batches.insert(0, {name: staged[name].clone() for name in names})
+        for name in names:
+            batches[1][name][kept] = staged[name][kept]
+
+        def call(which: int) -> Result:
+            for name in names:
+                staged[name].copy_(batches[which][name])
+            return self.again()
+
+        return call
+
+    def given(self, **inputs: object) -> Trial[CaseType, Result]:
+        """For the calls from now on: those of these optional inputs that the target supports."""
+        features = self.subject.target.features
+        self._chosen.update((name, value) for name, value in inputs.items() if name in features)
+        return self
+
+    def on(self, case: CaseType) -> Trial[CaseType, Result]:
+        """The same target, on another case."""
+        return Trial(case, self.subject)
+
+    # The parts of a step in a graph. A chain puts them in a larger one.
 
     def on_device(self) -> list[torch.Tensor]:
-        return [buffer.tensor for buffer in (*self._produced, *self._planned)]
+        roles, guarded = self.buffers.roles, self.buffers.guarded
+        return [guarded[n].tensor for n in roles if not getattr(roles[n], "on_host", False)]
 
-    def warm_up(self, step: int, late: Sequence[Guarded] = ()) -> None:
-        """Compile, let the target make what it makes on first use, and prepare the step."""
-        self._stage(step)
-        with graphs.on_side_stream(self._subject.device):
-            _publish_late(late)
+    def warm_up(self, step: int, late: Sequence[str] = ()) -> None:
+        """Compile, let the target make what it makes on first use, and plan for a capture."""
+        self.buffers.stage(step, for_capture=True)
+        with graphs.on_side_stream(self.subject.device):
+            self._publish_late(late)
             self._call()
-        self._check()
+        self.buffers.check()
         self.plan()
-
-    def prepare(self, step: int) -> None:
-        self._stage(step)
-        self.plan()
-
-    def produce_and_call(self, late: Sequence[Guarded] = ()) -> Sequence[torch.Tensor]:
-        for buffer in self._produced:
-            if buffer not in late:
-                buffer.publish()
-        _publish_late(late)
-        self._outputs = self._consume(self._target(self._inputs))
-        return self._outputs
-
-    def consumed(self, step: int, how: str = "") -> Result:
-        self._check()
-        self._step = step
-        when = f"{how or 'step'} {step + 1}, " if how or len(self._steps) > 1 else ""
-        return self._judged(step, [output.clone() for output in self._outputs], when)
-
-    def _call(self) -> None:
-        for buffer in (*self._produced, *self._planned):
-            buffer.publish()
-        with self._subject.running():
-            self._target.plan(self._inputs)
-            returned = self._target(self._inputs)
-        self._outputs = self._consume(returned)
 
     def plan(self) -> None:
         """The host's share of a step, at a time when what is produced does not exist yet."""
-        for buffer in self._produced:
+        for name in self._produced:
+            self.buffers.guarded[name].spoil()
+        self._publish(self.planned)
+        with self.subject.running():
+            self._target.plan(self._inputs())
+
+    def produce_and_call(self, late: Sequence[str] = ()) -> None:
+        self._publish([name for name in self._produced if name not in late])
+        self._publish_late(late)
+        self.outputs = take_outputs(self.buffers, self._target(self._inputs()))
+
+    def result(self, when: str) -> Result:
+        buffers = self.buffers
+        buffers.check()
+        outputs = {name: output.clone() for name, output in self.outputs.items()}
+        expect_shapes(buffers, outputs, when)
+        buffers.keep_state(outputs)
+        call = Call(self.case, buffers.step, self.subject.target, buffers.staged, outputs, when)
+        result: Result = buffers.kernel.part("oracle").judge(call)
+        return result
+
+    def _start(self) -> None:
+        self._target = self.subject.start(self._inputs())
+
+    def _call(self) -> None:
+        self._publish(list(self.buffers.roles))
+        inputs = self._inputs()
+        with self.subject.running():
+            self._target.plan(inputs)
+            returned = self._target(inputs)
+        self.outputs = take_outputs(self.buffers, returned)
+
+    def _capture(self, late: Sequence[str]) -> Callable[[], None]:
+        graph = graphs.capture(self.subject, lambda: self.produce_and_call(late), self.on_device())
+        outputs = self.outputs
+
+        def replay() -> None:
+            self.plan()
+            with self.subject.running():
+                graph()
+            self.outputs = outputs
+
+        return replay
+
+    def _call_on_a_busy_stream(self) -> None:
+        from pytest_dsv4.harness.run import producers  # late: it imports Triton
+
+        for buffer in self.buffers.guarded.values():
             buffer.spoil()
-        for buffer in self._planned:
-            buffer.publish()
-        with self._subject.running():
-            self._target.plan(self._inputs)
+        with graphs.on_side_stream(self.subject.device), self.subject.running():
+            producers.delay_stream()
+            self._publish(self.planned)
+            if "plan" in self.subject.named:  # which may wait for the device
+                self._target.plan(self._inputs())
+                producers.delay_stream()
+            self.produce_and_call()
 
-    @staticmethod
-    def _take(*returned: torch.Tensor) -> list[torch.Tensor]:
-        """Copy what a target allocated, and spoil it: recycled, it would pass for a result."""
-        copies = [tensor.detach().clone() for tensor in returned]
-        with torch.inference_mode():
-            for tensor in returned:
-                tensor.fill_(
-                    math.nan if tensor.is_floating_point() else torch.iinfo(tensor.dtype).max
-                )
-        return copies
+    def _inputs(self) -> dict[str, object]:
+        return {**self.buffers.inputs(), **self._chosen}
 
-    def _check(self) -> None:
-        check_all((*self._produced, *self._planned))
+    def _is_planned(self, name: str) -> bool:
+        role = self.buffers.roles[name]
+        planned = getattr(role, "planned", isinstance(role, Updates))
+        return bool(planned(self.keywords) if callable(planned) else planned)
 
+    def _publish(self, names: Sequence[str]) -> None:
+        for name in names:
+            self.buffers.guarded[name].publish()
 
-def _publish_late(buffers: Sequence[Guarded]) -> None:
-    if buffers:
-        from pytest_dsv4.harness.run import producers
+    def _publish_late(self, names: Sequence[str]) -> None:
+        if names:
+            from pytest_dsv4.harness.run import producers  # late: it imports Triton
 
-        producers.publish_late(buffers)
+            producers.publish_late([self.buffers.guarded[name] for name in names])
+
+    def _when(self, how: str) -> str:
+        return f"{how} {self.buffers.step + 1}, " if how != "step" or self.steps[1:] else ""

@@ -7,7 +7,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_dsv4.core.contracts import Case, find_contract
@@ -43,7 +43,8 @@ Need = Callable[[Scope], "str | None"]
 class Clause:
     id: str
     level: Level
-    rule: str
+    text: str
+    """The rule, and after a blank line any notes."""
     body: Callable[[Any], None]
     cases: Callable[[Scope], SearchStrategy[Case]]
     pinned: Callable[[Scope], Iterable[Case]]
@@ -56,6 +57,13 @@ class Clause:
     @property
     def contract(self) -> str:
         return self.id.partition(".")[0]
+
+    @property
+    def rule(self) -> str:
+        return " ".join(self.text.split("\n\n")[0].split())
+
+    def saying(self, text: str) -> Clause:
+        return replace(self, text=text)
 
     def obstacle(self, scope: Scope) -> str | None:
         """Why this clause cannot run in `scope`, or None."""
@@ -91,18 +99,17 @@ def clause(
     if level not in LEVELS:
         raise BadInput(f"clause {id}: {unknown('level', level, LEVELS)}")
 
-    def decorate(body: Callable[[Any], None]) -> Clause:
-        rule = " ".join((inspect.getdoc(body) or "").split("\n\n")[0].split())
-        return Clause(id, level, rule, body, cases, pinned, needs, weight)
-
-    return decorate
+    return lambda body: Clause(
+        id, level, inspect.getdoc(body) or "", body, cases, pinned, needs, weight
+    )
 
 
 @functools.cache
 def clauses_of(contract: str) -> dict[str, Clause]:
-    """A contract's clauses by id, in the order in which they are written."""
-    module = importlib.import_module(f"pytest_dsv4.conformance.{contract}")
-    return {found.id: found for found in vars(module).values() if isinstance(found, Clause)}
+    """A contract's clauses by id: its own in the order written, then its `STANDARD` ones."""
+    names = vars(importlib.import_module(f"pytest_dsv4.conformance.{contract}"))
+    found = (*names.values(), *names.get("STANDARD", ()))
+    return {each.id: each for each in found if isinstance(each, Clause)}
 
 
 def find_clause(id: str) -> Clause:

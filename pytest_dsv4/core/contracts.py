@@ -5,10 +5,9 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any, Protocol
 
 from pytest_dsv4.core.errors import BadInput, unknown
@@ -45,12 +44,8 @@ class Contract:
     """`module:class` of what a clause's body receives. Only the worker imports it."""
     refusal: Callable[[Any, Target], str | None]
     """Why a case is outside a target's limits, or None."""
-    buffers: str | None = None
-    """`module:class` of what expands a case to tensors, if its inputs hold any."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
-    files: Callable[[Any], Iterable[Path]] | None = None
-    """The package's data files that a case needs, for a script to carry."""
     stages: tuple[str, ...] = ()
     """The contracts that it chains, if its targets are pipelines."""
 

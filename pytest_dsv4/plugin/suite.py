@@ -126,7 +126,8 @@ class Suite:
             keeps = bool(self._settings.report)
             if result.outcome == "violation" and (report.failed or keeps):
                 with_script = keeps and (report.failed or not result.is_control)
-                gathered = evidence.gather(item.check, result, self._config, with_script)
+                executor = self._executor if with_script else None
+                gathered = evidence.gather(item.check, result, self._config, executor)
                 setattr(report, summary.EVIDENCE, gathered)
         return report
 

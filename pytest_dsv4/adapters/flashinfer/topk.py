@@ -9,16 +9,16 @@ import torch
 from pytest_dsv4.adapters.lookup import accepts, locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
 
-_ragged = locate("top_k_ragged_transform", "flashinfer.topk")
-_paged = locate("top_k_page_table_transform", "flashinfer.topk")
+_RAGGED = ("top_k_ragged_transform", "flashinfer.topk")
+_PAGED = ("top_k_page_table_transform", "flashinfer.topk")
 _flashinfer_target = functools.partial(
     target, "topk", version=version_of("flashinfer", "flashinfer-python"), devices="cuda"
 )
 
 # `tie_break` promises the set and `deterministic` the order.
 _STRICT = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
-_RAGGED_FEATURES = ("row_starts",) if accepts(_ragged, "row_starts") else ()
-_HAS_PAGE_SIZE = accepts(_paged, "page_size", "page_table_row_starts")
+_RAGGED_FEATURES = ("row_starts",) if accepts(locate(*_RAGGED), "row_starts") else ()
+_HAS_PAGE_SIZE = accepts(locate(*_PAGED), "page_size", "page_table_row_starts")
 
 
 class _Ragged:
@@ -33,7 +33,7 @@ class _Ragged:
         row_starts: torch.Tensor | None,
     ) -> None:
         options = dict(self.options, **({} if row_starts is None else {"row_starts": row_starts}))
-        out.copy_(_ragged(scores, torch.zeros_like(lengths), lengths, k, **options))
+        out.copy_(locate(*_RAGGED)(scores, torch.zeros_like(lengths), lengths, k, **options))
 
 
 @_flashinfer_target(
@@ -53,7 +53,7 @@ class Ragged(_Ragged):
     features=_RAGGED_FEATURES,
     ties="lowest",
     repeatable=True,
-    unavailable=None if accepts(_ragged, *_STRICT) else "this FlashInfer has no tie_break",
+    unavailable=None if accepts(locate(*_RAGGED), *_STRICT) else "this FlashInfer has no tie_break",
 )
 class RaggedDeterministic(_Ragged):
     options = tuple(_STRICT.items())
@@ -79,7 +79,7 @@ def page_table_transform(
     options: dict[str, object] = {"page_size": page_size} if _HAS_PAGE_SIZE else {}
     if row_starts is not None:
         options.update(row_starts=row_starts, page_table_row_starts=torch.zeros_like(row_starts))
-    out.copy_(_paged(scores, page_table, lengths, k, **options))
+    out.copy_(locate(*_PAGED)(scores, page_table, lengths, k, **options))
 
 
 @_flashinfer_target(

@@ -4,20 +4,15 @@ from __future__ import annotations
 
 import functools
 import os
-from typing import Any
 
 import torch
 
 from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
 
+_LAYERS = "sglang.srt.layers.attention"
 _KERNELS = ("sglang.kernels.ops.attention.dsv4.topk", "sglang.jit_kernel.dsv4.topk")
 _sglang_target = functools.partial(target, "topk", version=version_of("sglang"))
-
-
-@functools.cache
-def _kernel(name: str) -> Any:
-    return locate(name, *_KERNELS)
 
 
 @_sglang_target(
@@ -35,7 +30,7 @@ def v1(
     page_table: torch.Tensor,
     page_size: int,
 ) -> None:
-    _kernel("topk_transform_paged")(scores, lengths, page_table, out, page_size)
+    locate("topk_transform_paged", *_KERNELS)(scores, lengths, page_table, out, page_size)
 
 
 # v2 documents that lengths are not negative. Its mode is compiled in, once for each process.
@@ -62,7 +57,7 @@ class V2:
         self._plan: torch.Tensor | None = None
 
     def plan(self, lengths: torch.Tensor) -> None:
-        plan = _kernel("plan_topk_v2")(lengths)
+        plan = locate("plan_topk_v2", *_KERNELS)(lengths)
         self._plan = plan if self._plan is None else self._plan.copy_(plan)
 
     def __call__(
@@ -73,7 +68,7 @@ class V2:
         page_table: torch.Tensor | None,
         page_size: int | None,
     ) -> None:
-        _kernel("topk_transform_paged_v2")(
+        locate("topk_transform_paged_v2", *_KERNELS)(
             scores, lengths, page_table, out, page_size or 1, self._plan
         )
 
@@ -88,7 +83,7 @@ def v2_ragged(
     scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, row_starts: torch.Tensor | None
 ) -> None:
     offsets = torch.zeros_like(lengths)
-    _kernel("topk_transform_ragged_v2")(
+    locate("topk_transform_ragged_v2", *_KERNELS)(
         scores, lengths, out_offsets=offsets, out_indices=out, row_starts=row_starts
     )
 
@@ -100,8 +95,7 @@ def v2_ragged(
 )
 class TorchPaged:
     def __init__(self) -> None:
-        module = "sglang.srt.layers.attention.dsv4.indexer"
-        self._select = locate("topk_transform_pytorch_vectorized", module)
+        self._select = locate("topk_transform_pytorch_vectorized", f"{_LAYERS}.dsv4.indexer")
 
     def __call__(
         self,
@@ -117,8 +111,7 @@ class TorchPaged:
 @_sglang_target(name="sglang/torch-ragged", path="DSATopKBackend.TORCH.topk_func")
 class TorchRagged:
     def __init__(self) -> None:
-        module = "sglang.srt.layers.attention.dsa.dsa_topk_backend"
-        self._backend = locate("DSATopKBackend", module).TORCH
+        self._backend = locate("DSATopKBackend", f"{_LAYERS}.dsa.dsa_topk_backend").TORCH
 
     def __call__(
         self,

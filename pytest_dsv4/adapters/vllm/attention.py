@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-from typing import Any
 
 import torch
 
@@ -12,11 +11,6 @@ from pytest_dsv4.core.declaring import target
 
 _FLASHMLA = "vllm.third_party.flashmla.flash_mla_interface"
 _vllm_target = functools.partial(target, "attention", version=version_of("vllm"))
-
-
-@functools.cache
-def _function(name: str, module: str = _FLASHMLA) -> Any:
-    return locate(name, module)
 
 
 @_vllm_target(
@@ -31,16 +25,13 @@ def triton_kernel(
     scale: float,
     sink: torch.Tensor | None,
 ) -> torch.Tensor:
-    attend = _function("triton_bf16_mla_sparse_interface", "vllm.v1.attention.ops.xpu_mla_sparse")
+    attend = locate("triton_bf16_mla_sparse_interface", "vllm.v1.attention.ops.xpu_mla_sparse")
     options = {} if sink is None else {"attn_sink": sink}
     out: torch.Tensor = attend(q, kv[:, None], indices[:, None], scale, block_dpe=0, **options)[0]
     return out
 
 
 _MAJOR = torch.cuda.get_device_capability()[0] if torch.cuda.is_available() else None
-_FEW_HEADS = _MAJOR != 10 and mentions(
-    "vllm", "third_party/flashmla/flash_mla_interface.py", "supports 8, 16, 32"
-)
 _flashmla_target = functools.partial(
     _vllm_target,
     devices="cuda",
@@ -48,10 +39,24 @@ _flashmla_target = functools.partial(
 )
 
 
+def _prefill_takes(heads: int) -> bool:
+    """Whether the operator's own argument checks let that many through."""
+    if _MAJOR not in (9, 10):
+        return False
+    q, kv = (torch.zeros(1, n, 512, dtype=torch.bfloat16, device="cuda") for n in (heads, 1))
+    indices = torch.zeros(1, 1, 128, dtype=torch.int32, device="cuda")
+    try:
+        locate("flash_mla_sparse_fwd", _FLASHMLA)(q, kv, indices, 1.0)
+    except Exception:  # if it is broken, its clauses will say how
+        return False
+    torch.cuda.synchronize()
+    return True
+
+
 @_flashmla_target(
     name="vllm/flashmla-prefill",
     path="flashmla.flash_mla_sparse_fwd",
-    heads=(8, 16, 32, 64, 128) if _FEW_HEADS else (64, 128),
+    heads=(*filter(_prefill_takes, (8, 16, 32)), 64, 128),
     k=(128, 512, 640, 1024, 2048),  # it asserts whole pairs of 64-key tiles
     nan_past_lengths=False,  # documented
 )
@@ -63,7 +68,7 @@ def flashmla_prefill(
     lengths: torch.Tensor | None,
     sink: torch.Tensor | None,
 ) -> torch.Tensor:
-    out: torch.Tensor = _function("flash_mla_sparse_fwd")(
+    out: torch.Tensor = locate("flash_mla_sparse_fwd", _FLASHMLA)(
         q, kv[:, None], indices[:, None], scale, attn_sink=sink, topk_length=lengths
     )[0]
     return out
@@ -84,8 +89,8 @@ def flashmla_decode(
     lengths: torch.Tensor | None,
     sink: torch.Tensor | None,
 ) -> torch.Tensor:
-    schedule, _ = _function("get_mla_metadata")()  # empty, so that each call makes its own
-    out: torch.Tensor = _function("flash_mla_with_kvcache")(
+    schedule, _ = locate("get_mla_metadata", _FLASHMLA)()  # empty, so that each call makes its own
+    out: torch.Tensor = locate("flash_mla_with_kvcache", _FLASHMLA)(
         q[:, None],
         paged_kv,
         block_table=None,

@@ -32,3 +32,7 @@ def operator(name: str, namespace: str = "_C") -> Any:
             f"torch.ops.{namespace}.{name} has moved or was not built: {folder} has {searched}"
         )
     return getattr(operators, name)
+
+
+def operator_in_a_script(name: str, namespace: str = "_C") -> tuple[str, str]:
+    return "import vllm._custom_ops", f"torch.ops.{namespace}.{name}"

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 import torch
 
 from pytest_dsv4.adapters.lookup import mentions, version_of
 from pytest_dsv4.adapters.vllm import triton_router
 from pytest_dsv4.adapters.vllm.library import operator
+from pytest_dsv4.adapters.vllm.triton_router import load_dsv4_topk
 from pytest_dsv4.core.declaring import target
 
 _vllm_router = functools.partial(
@@ -67,12 +69,9 @@ class Cuda(_WithPaddingMask):
     simulated=None if torch.cuda.is_available() else "vLLM's platform was CUDA",
 )
 class Triton(_WithPaddingMask):
-    def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, scale: float
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+    def __call__(self, logits: torch.Tensor, bias: torch.Tensor, scale: float) -> Any:
         mask = {} if self.is_padding is None else {"is_padding": self.is_padding}
-        weights, ids = triton_router.module().dsv4_topk(logits, bias, torch.int32, scale, **mask)
-        return weights, ids
+        return load_dsv4_topk()(logits, bias, torch.int32, scale, **mask)
 
 
 @target(
@@ -86,4 +85,4 @@ class Triton(_WithPaddingMask):
 )
 def launch(arch: int, logits: torch.Tensor, bias: torch.Tensor) -> None:
     with triton_router.dispatching_as(arch):
-        triton_router.module().dsv4_topk(logits, bias, torch.int32, 1.5)
+        load_dsv4_topk()(logits, bias, torch.int32, 1.5)

@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import importlib
-import importlib.util
+import runpy
 import sys
 from collections.abc import Iterator
 from types import ModuleType
@@ -14,28 +13,23 @@ from unittest import mock
 
 import torch
 
-from pytest_dsv4.adapters.lookup import folder_of, locate
+from pytest_dsv4.adapters.lookup import file_of, locate
 from pytest_dsv4.adapters.vllm.simulation import StandIn
 from pytest_dsv4.core.errors import AdapterError
 
 FILE = "model_executor/layers/fused_moe/router/dsv4_topk.py"
+_PLATFORM = ("current_platform", "vllm.platforms")
 _COMPILED = ("vllm._C", "vllm._C_stable_libtorch")
 
 
 @functools.cache
-def module() -> Any:
-    """Loaded by itself: its package imports every MoE backend."""
-    path = folder_of("vllm") / FILE
-    spec = importlib.util.spec_from_file_location("vllm_dsv4_topk", path)
-    if not path.is_file() or spec is None or spec.loader is None:
-        raise AdapterError(f"dsv4_topk has moved: there is no {path}")
-    locate("triton", "vllm.triton_utils")  # on the real platform
-    loaded = importlib.util.module_from_spec(spec)
-    with mock.patch.dict(vars(sys.modules["vllm.platforms"]), current_platform=_cuda_platform()):
-        spec.loader.exec_module(loaded)
-    return loaded
+def load_dsv4_topk() -> Any:
+    """Its file is run by itself, since its package imports every MoE backend."""
+    with mock.patch.object(locate(*_PLATFORM), "is_cuda", return_value=True):
+        return runpy.run_path(file_of("vllm", FILE), run_name="dsv4_topk")["dsv4_topk"]
 
 
+@functools.cache
 def _cuda_platform() -> Any:
     """vLLM's own class. With no GPU its compiled operators, which it never calls here, stay out."""
     absent = [] if torch.cuda.is_available() else [n for n in _COMPILED if n not in sys.modules]
@@ -50,7 +44,7 @@ def _cuda_platform() -> Any:
 @contextlib.contextmanager
 def dispatching_as(arch: int) -> Iterator[None]:
     """Only vLLM's check sees `arch`: Triton asks torch the same question, and needs the truth."""
-    platform = module().current_platform
+    platform = _cuda_platform()
     capability = mock.Mock(return_value=divmod(arch, 10))
 
     def supports_pdl() -> bool:
@@ -61,7 +55,8 @@ def dispatching_as(arch: int) -> Iterator[None]:
         ):
             return bool(check())
 
-    with mock.patch.object(module(), "current_platform", StandIn(is_arch_support_pdl=supports_pdl)):
+    stand_in = StandIn(is_arch_support_pdl=supports_pdl)
+    with mock.patch.dict(load_dsv4_topk().__globals__, current_platform=stand_in):
         yield
     if not capability.called:
         raise AdapterError("vLLM never asked for the architecture that was simulated")

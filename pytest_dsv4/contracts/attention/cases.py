@@ -119,6 +119,10 @@ class AttentionCase:
         return self.slots - max(2, self.slots // 8)
 
     @property
+    def pages(self) -> int:
+        return self.slots // self.page_size
+
+    @property
     def given_heads(self) -> int:
         return PADDED_HEADS if self.padded else self.heads
 

@@ -363,3 +363,17 @@ def attends_on_the_default_stream(
 ) -> torch.Tensor:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return reference.attend(q, kv, indices, scale)
+
+
+@control("keeps-the-first-cache", "reused-buffers")
+class KeepsTheFirstCache:
+    """Converts the cache once, and takes it for the same while its address is."""
+
+    def __init__(self) -> None:
+        self._converted: dict[int, torch.Tensor] = {}
+
+    def __call__(
+        self, q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
+    ) -> torch.Tensor:
+        kv = self._converted.setdefault(kv.data_ptr(), kv.clone())
+        return reference.attend(q, kv, indices, scale)

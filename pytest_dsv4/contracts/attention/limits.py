@@ -12,26 +12,23 @@ from pytest_dsv4.contracts.attention.cases import (
     PADDED_HEADS,
     AttentionCase,
 )
+from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.core.clauses import Scope
-from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import first_breach, require
 
 
 @dataclass(frozen=True)
-class AttentionKeywords(Keywords):
+class AttentionKeywords(KernelKeywords):
     # Limits.
     heads: tuple[int, ...] = (8, 16, 32, 64, 128)
     k: tuple[int, ...] = (128, 192, 512, 640, 1024, 2048)
     max_rows: int = MAX_TOKENS
-    empty_batches: bool = True
-    contiguous: bool = False
     page_sizes: tuple[int, ...] = (64, 256, 2)
     page_alignment: int = 16
     nan_past_lengths: bool = True
     wild_past_lengths: bool = True
     # Claims.
-    repeatable: bool = False
-    independent_rows: bool = False
     same_bits_when_padded: bool = False
 
     def __post_init__(self) -> None:
@@ -41,7 +38,6 @@ class AttentionKeywords(Keywords):
             values = getattr(self, name)
             fit = values and all(least <= value <= most for value in values)
             require(fit, f"each value of {name} must be {least} to {most}")
-        require(self.max_rows >= 1, "max_rows must be at least 1")
         even = self.page_alignment in range(2, 2049, 2)
         require(even, "page_alignment must be even, and 2 to 2048")
 
@@ -64,8 +60,7 @@ def refusal(case: AttentionCase, target: Target) -> str | None:
     breaches = {
         f"{case.given_heads} heads": case.given_heads not in limits.heads,
         f"k {case.k}": case.k not in limits.k,
-        f"{case.tokens} tokens": case.tokens > limits.max_rows
-        or not (case.tokens or limits.empty_batches),
+        f"{case.tokens} tokens": not limits.takes_rows(case.tokens),
         "strided views": case.strided and limits.contiguous,
         f"page size {case.page_size}": case.page_size not in (0, *limits.page_sizes),
         f"page stride {case.page_stride}": case.page_stride % limits.page_alignment,

@@ -8,9 +8,8 @@ from functools import cached_property
 
 import torch
 
-from pytest_dsv4.contracts.oracles import Judged, points
+from pytest_dsv4.contracts.oracles import Call, Judged, points
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.harness.run.bits import as_integers
 
 ROUNDOFF = 2.0**-8
 """The relative error of one rounding to bf16."""
@@ -34,6 +33,19 @@ def keys_named(indices: torch.Tensor, lengths: torch.Tensor | None, slots: int) 
     ]
 
 
+def judge(call: Call) -> Attended:
+    case, inputs, live = call.case, call.inputs, slice(call.case.heads)
+    return Attended(
+        q=inputs["q"][:, live],
+        kv=inputs["clean_kv"],
+        named=keys_named(inputs["indices"], inputs.get("lengths"), case.slots),
+        scale=case.scale,
+        sink=inputs["sink"][live] if case.sink else None,
+        out=call.outputs["out"][:, live],
+        when=call.when,
+    )
+
+
 @dataclass
 class Attended(Judged):
     """One call's inputs and result, without the heads that only pad."""
@@ -46,8 +58,12 @@ class Attended(Judged):
     out: torch.Tensor
     when: str = ""
 
-    def expect_within_bound(self) -> None:
-        shares, due, bound = self._exact
+    @property
+    def outputs(self) -> dict[str, torch.Tensor]:
+        return {"out": self.out}
+
+    def expect_right(self) -> None:
+        shares, due, bound = self.exact
         excess = ((self.out.double() - due).abs() - bound).nan_to_num(nan=math.inf)
 
         def seen(token: int) -> str:
@@ -64,21 +80,10 @@ class Attended(Judged):
 
         self.blame_row((excess > 0).flatten(1).any(1), seen)
 
-    def expect_same_bits(self, other: Attended, how: str, tokens: slice = slice(None)) -> None:
-        differs = torch.zeros_like(self.out, dtype=torch.bool)
-        differs[tokens] = as_integers(self.out[tokens]) != as_integers(other.out[tokens])
-
-        def seen(token: int, cell: int) -> str:
-            at = (token, *divmod(cell, self.out.shape[2]))
-            return (
-                f"head {at[1]}, column {at[2]} is {float(self.out[at]):.9g}, "
-                f"but {float(other.out[at]):.9g} {how}"
-            )
-
-        self.blame_slot(differs.flatten(1), seen, "unstable")
+    expect_within_bound = expect_right
 
     def pictures(self, row: int) -> tuple[Picture, ...]:
-        _, due, bound = (part[row] for part in self._exact)
+        _, due, bound = (part[row] for part in self.exact)
         error = (self.out[row].double() - due).abs()
         head = int((error - bound).nan_to_num(nan=math.inf).amax(1).argmax())
         empty = not self.named[row].any()
@@ -91,7 +96,7 @@ class Attended(Judged):
         return (Picture(f"Token {row}, head {head}", "column", unit, drawn),)
 
     @cached_property
-    def _exact(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def exact(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """The softmax, the output, and how far from that output a kernel may be."""
         q, kv, masked = self.q.double(), self.kv.double(), ~self.named[:, None, :]
         scores = (q @ kv.T * self.scale).masked_fill(masked, -math.inf)

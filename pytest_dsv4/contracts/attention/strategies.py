@@ -23,6 +23,7 @@ from pytest_dsv4.contracts.attention.cases import (
 from pytest_dsv4.contracts.attention.limits import limits_of, refusal, required
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.sizes import round_up, units_for
+from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.core.clauses import Scope
 
 
@@ -187,3 +188,21 @@ def examples(*listed: AttentionCase) -> Callable[[Scope], Iterator[AttentionCase
                 yield case
 
     return fitted
+
+
+CHANGING = Batches(ANY_ROW, ANY_ROW, steps=(2, 3), dummy_first=True)
+
+STANDARD_CASES = {
+    "strides": Cases(Batches(BENIGN, strided=True, tokens=(2, 3, 8), cpu_tokens=(2,)), weight=0.25),
+    "no-tokens": Cases(Batches(full, tokens=(0,), cpu_tokens=(0,)), weight=0.1),
+    "leaves-inputs": Cases(Batches(short, steps=(2,)), weight=0.25),
+    "current-stream": Cases(Batches(BENIGN), weight=0.1),
+    "graph-replay": Cases(CHANGING, weight=0.5),
+    "repeatable": Cases(Batches(BENIGN, caches=("dense",), sharpness=(-2,)), weight=0.25),
+    "replay-bits": Cases(CHANGING, weight=0.25),
+    "independent-rows": Cases(
+        Batches(BENIGN, ANY_ROW, steps=(2,), tokens=(2, 3, 8, 17), cpu_tokens=(2, 3), junk="none"),
+        weight=0.5,
+    ),
+    "reused-buffers": Cases(Batches(ANY_ROW, steps=(2,), cpu_tokens=(1,)), weight=0.1),
+}

@@ -1,4 +1,4 @@
-"""The cache, the queries and the sink. Only integers and exact conversions are used.
+"""The indices, cache, queries and sink. Only integers and exact conversions are used.
 
 Every cache value is an e4m3 number times a power of two, so it is exact in both layouts.
 
@@ -14,12 +14,70 @@ from typing import NamedTuple
 
 import torch
 
-from pytest_dsv4.contracts.attention.cases import DATA_BYTES, FP8_WIDTH, WIDTH, AttentionCase
-from pytest_dsv4.harness.run.bits import as_floats, mix
+from pytest_dsv4.contracts.attention.cases import DATA_BYTES, FP8_WIDTH, WIDTH, AttentionCase, Row
+from pytest_dsv4.contracts.attention.oracle import keys_named
+from pytest_dsv4.contracts.buffers import Tensors
+from pytest_dsv4.harness.run.bits import as_floats, mix, ranks
 
 _GROUP = 64
 _SHARED = WIDTH - 1  # equal in every slot, so that a query can raise all its scores alike
 _LARGEST = 0x7E  # 448
+_WILD = 2**31 - 1
+
+
+def stage(case: AttentionCase, number: int, staged: Tensors) -> None:
+    """Leaves the oracle `clean_kv`: the cache in bf16, with no junk in it."""
+    salt, step, device = mix(mix(case.seed), number), case.steps[number], staged["q"].device
+    staged["q"].zero_()[:, : case.heads] = queries(case, salt, device)
+    if case.sink:
+        staged["sink"].fill_(-math.inf)[: case.heads] = sink(case, salt, device)
+    order = _slot_order(case, salt, device)
+    salts = mix(torch.arange(case.tokens, device=device), salt + 5)
+    for first, row in enumerate(step[: case.tokens]):
+        tokens = slice(first, None, len(step))
+        staged["indices"][tokens] = _entries(case, row, salts[tokens, None], order)
+        if case.lengths:
+            staged["lengths"][tokens] = row.length
+    clean = cache(case, salt, device)
+    staged["clean_kv"] = clean.in_bfloat16()
+    named = keys_named(staged["indices"], staged.get("lengths"), case.slots)
+    unnamed = ~named.any(0) & (case.junk != "none")
+    given, nan = clean.with_junk(unnamed), unnamed & (case.junk == "nan")
+    if case.page_size:
+        staged["paged_kv"].copy_(given.in_pages(case.page_size, nan).view_as(staged["paged_kv"]))
+    else:
+        staged["kv"].copy_(given.in_bfloat16().masked_fill(nan[:, None], math.nan))
+
+
+def _slot_order(case: AttentionCase, salt: int, device: torch.device) -> torch.Tensor:
+    """The pool of keys, then the slots that are spared. The two ends lie first or last."""
+    slot = torch.arange(case.slots, device=device)
+    ends = (slot == 0) | (slot == case.slots - 1)
+    return ranks(mix(slot, salt + 6).masked_fill(ends, -1 if case.names_ends else 2**32))
+
+
+def _entries(
+    case: AttentionCase, row: Row, salts: torch.Tensor, order: torch.Tensor
+) -> torch.Tensor:
+    device = order.device
+    entry = torch.arange(case.k, device=device)
+    pool = torch.arange(case.pool, device=device)
+    chance = mix(salts + pool)
+    if case.names_ends:
+        chance[:, :2] = -1
+    keys = order[ranks(chance)]
+    holes = row.length - row.keys
+    if row.holes == "scattered":
+        place = ranks(mix(salts + entry, 1).masked_fill(entry >= row.length, 2**32)).argsort()
+    else:
+        gap = {"trailing": row.keys, "leading": 0, "middle": row.keys // 2}[row.holes]
+        place = torch.where(entry < gap, entry, entry - holes)
+        place = place.masked_fill((entry >= gap) & (entry < gap + holes), case.k)
+        place = place.expand(len(salts), -1)
+    entries = keys.gather(1, place.clamp(max=case.pool - 1)).where(place < row.keys, -1)
+    spared = order[case.pool + entry % (case.slots - case.pool)]
+    past = {"minus-one": -1, "unnamed": spared, "wild": _WILD - entry}[row.past]
+    return entries.where(entry < row.length, past)  # type: ignore[call-overload,no-any-return]
 
 
 class Cache(NamedTuple):

@@ -1,17 +1,16 @@
 """A whole decode step in one graph: metadata, then top-k, then attention."""
 
-from pytest_dsv4.contracts.decode.cases import DecodeCase, refusal
-from pytest_dsv4.core.contracts import Contract
-from pytest_dsv4.core.targets import Keywords
+from pytest_dsv4.contracts.chain import Chain, Link
+from pytest_dsv4.contracts.decode.cases import DecodeCase
 
-CONTRACT = Contract(
-    name="decode",
-    inputs=(),
-    fixed_inputs=(),
-    features=(),
-    keywords=Keywords,
-    case=DecodeCase,
-    trial="pytest_dsv4.contracts.decode.trial:DecodeTrial",
-    refusal=refusal,
+CHAIN = Chain(
+    "decode",
+    DecodeCase,
     stages=("metadata", "topk", "attention"),
+    links=(
+        Link("metadata", "context_lens", "topk", "lengths"),
+        Link("topk", "out", "attention", "indices"),
+        Link("metadata", "context_lens", "attention", "lengths", lambda n, c: n.clamp(max=c.k)),
+    ),
 )
+CONTRACT = CHAIN.contract()

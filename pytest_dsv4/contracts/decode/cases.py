@@ -4,15 +4,11 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.attention import limits as attention_limits
 from pytest_dsv4.contracts.attention.cases import AttentionCase
-from pytest_dsv4.contracts.metadata import limits as metadata_limits
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.pipeline.cases import contexts_of
-from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import require
 
 
@@ -44,12 +40,3 @@ class DecodeCase:
     def describe(self) -> str:
         topk, attention = (c.describe().splitlines()[0] for c in (self.topk, self.attention))
         return f"{self.metadata.describe()}\nthen top-k: {topk}\nthen attention: {attention}"
-
-
-def refusal(case: DecodeCase, target: Target) -> str | None:
-    metadata, topk, attention = target.stages
-    return (
-        metadata_limits.refusal(case.metadata, metadata)
-        or topk_limits.refusal(case.topk, topk)
-        or attention_limits.refusal(case.attention, attention)
-    )

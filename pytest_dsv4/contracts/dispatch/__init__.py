@@ -1,12 +1,7 @@
 """The choice between FlashInfer's native SM120 decode kernel and the path padded to 64 heads."""
 
 from pytest_dsv4.contracts.dispatch.cases import DispatchCase
-from pytest_dsv4.contracts.dispatch.limits import (
-    DispatchKeywords,
-    refusal,
-    stub_files,
-    surroundings,
-)
+from pytest_dsv4.contracts.dispatch.limits import DispatchKeywords, refusal, surroundings
 from pytest_dsv4.core.contracts import Contract
 
 CONTRACT = Contract(
@@ -19,5 +14,4 @@ CONTRACT = Contract(
     trial="pytest_dsv4.contracts.dispatch.trial:DispatchTrial",
     refusal=refusal,
     surroundings=surroundings,
-    files=stub_files,
 )

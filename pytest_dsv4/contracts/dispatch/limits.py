@@ -9,7 +9,6 @@ from pathlib import Path
 
 from pytest_dsv4.contracts.dispatch import stubs
 from pytest_dsv4.contracts.dispatch.cases import DispatchCase
-from pytest_dsv4.contracts.dispatch.oracle import REAL
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Keywords, Target
 from pytest_dsv4.core.validation import first_breach, require
@@ -50,12 +49,6 @@ def surroundings(case: DispatchCase, target: Target) -> contextlib.AbstractConte
         return stubs.flashinfer_from(stubs.folder_of(case.shape))
     folder = limits_of(target).flashinfer_folder
     return stubs.flashinfer_from(Path(folder)) if folder else contextlib.nullcontext()
-
-
-def stub_files(case: DispatchCase) -> list[Path]:
-    """An installed FlashInfer is compared with the stubs of all the real shapes."""
-    folders = map(stubs.folder_of, REAL if case.shape == "installed" else [case.shape])
-    return [path for f in folders for path in sorted(f.rglob("*")) if path.suffix in (".py", ".md")]
 
 
 def refusal(case: DispatchCase, target: Target) -> str | None:

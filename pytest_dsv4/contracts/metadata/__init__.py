@@ -4,28 +4,59 @@ Token j of a request of length L, drafts included, with q query tokens sees
 `max(0, (L - q + j + 1) // compress_ratio)` entries. A token of no request sees none.
 """
 
+from pytest_dsv4.contracts.kernel import Kernel, Reads, Returns
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.metadata.limits import MetadataKeywords, refusal
-from pytest_dsv4.core.contracts import Contract
 
-_FIXED = ("next_n", "max_requests", "max_tokens", "compress_ratio", "block_table_width", "device")
+_STALE_LENGTH = 77
 
-CONTRACT = Contract(
-    name="metadata",
-    inputs=(
-        "seq_lens",
-        "query_start_loc",
-        "query_start_loc_cpu",
-        "num_tokens",
-        "max_query_len",
-        "block_table",
-        *_FIXED,
-    ),
-    fixed_inputs=_FIXED,
+
+def _requests(case: MetadataCase, step: int) -> int:
+    """As in an engine, the inputs are made once, and each step is a prefix of them."""
+    return len(case.steps[step].lengths)
+
+
+def _starts(case: MetadataCase, step: int) -> int:
+    return _requests(case, step) + 1
+
+
+KERNEL = Kernel(
+    "metadata",
+    MetadataCase,
+    {
+        "seq_lens": Reads("max_requests", "int32", _STALE_LENGTH, planned=True, in_use=_requests),
+        "query_start_loc": Reads("max_starts", "int32", planned=True, in_use=_starts),
+        "block_table": Reads(
+            "max_requests table_width",
+            "int32",
+            strides=lambda case: (case.table_stride, 0),
+            planned=True,
+            when=lambda case: case.table_width,
+            in_use=_requests,
+        ),
+        "query_start_loc_cpu": Reads(
+            "max_starts", "int32", planned=True, on_host=True, in_use=_starts
+        ),
+    },
+    refusal,
+    returns={
+        "context_lens": Returns(None, "integers", kept=True),
+        "table": Returns(None, "integers", optional=True, kept=True),
+    },
+    fixed={
+        "next_n": lambda case: case.next_n,
+        "max_requests": lambda case: case.max_requests,
+        "max_tokens": lambda case: case.max_tokens,
+        "compress_ratio": lambda case: case.compress_ratio,
+        "block_table_width": lambda case: case.table_width,
+    },
+    stepwise={
+        "num_tokens": lambda case, step: case.steps[step].num_tokens,
+        "max_query_len": lambda case, step: case.steps[step].max_query_len,
+    },
     features=("block_table", "compress_ratio", "max_query_len"),
     keywords=MetadataKeywords,
-    case=MetadataCase,
-    trial="pytest_dsv4.contracts.metadata.trial:MetadataTrial",
-    refusal=refusal,
-    buffers="pytest_dsv4.contracts.metadata.tensors:Buffers",
+    rows="tokens",
+    exact=True,
 )
+CONTRACT = KERNEL.contract()

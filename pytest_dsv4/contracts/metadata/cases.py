@@ -106,6 +106,10 @@ class MetadataCase:
             covered = blocks_for(max(batch.lengths, default=0)) <= self.table_width
             require(covered or not self.table_width, "a request is longer than the block table")
 
+    @property
+    def max_starts(self) -> int:
+        return self.max_requests + 1
+
     def picture(self) -> Picture:
         return by_step("The batch", "request", "length", [batch.lengths for batch in self.steps])
 

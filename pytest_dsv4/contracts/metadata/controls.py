@@ -128,6 +128,16 @@ class TableWidthMadeEven(reference.Uniform):
         return super().__call__(seq_lens, num_tokens, max_query_len, block_table)
 
 
+@control("returns-a-dense-view-of-the-table", "strides")
+def returns_a_dense_view_of_the_table(
+    seq_lens: torch.Tensor, next_n: int, block_table: torch.Tensor | None
+) -> DecodeMetadata:
+    if block_table is not None:
+        block_table = block_table.as_strided(block_table.shape, (block_table.shape[1], 1))
+    contexts = seq_lens[:, None] + torch.arange(1 - next_n, 1, device=seq_lens.device)
+    return DecodeMetadata(contexts.clamp(min=0), block_table)
+
+
 @control("compresses-its-input", "leaves-inputs", "stray-write", next_n=1, compress_ratios=4)
 def compresses_its_input(seq_lens: torch.Tensor, compress_ratio: int) -> torch.Tensor:
     return seq_lens.floor_divide_(compress_ratio)
@@ -297,3 +307,9 @@ class PaddingClearedByHostCount(Lengths):
         contexts = self.uniform(seq_lens.clamp(min=next_n), num_tokens, next_n).context_lens
         contexts[int(query_start_loc_cpu[-1]) :] = 0
         return contexts
+
+
+@control("builds-on-the-default-stream", "current-stream", devices="cuda")
+def builds_on_the_default_stream(seq_lens: torch.Tensor, next_n: int) -> torch.Tensor:
+    with torch.cuda.stream(torch.cuda.default_stream()):
+        return (seq_lens[:, None] + torch.arange(1 - next_n, 1, device="cuda")).clamp(min=0)

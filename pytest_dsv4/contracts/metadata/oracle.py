@@ -1,36 +1,37 @@
-"""What each token of a batch should see, in plain integers, and what a target gave it."""
+"""Compares what a target produced for one step with what each token should see."""
 
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import NamedTuple, NoReturn
+from typing import NoReturn
 
 import torch
 
 from pytest_dsv4.contracts.metadata.cases import Batch, blocks_for
+from pytest_dsv4.contracts.metadata.limits import limits_of, takes_ragged
+from pytest_dsv4.contracts.metadata.tokens import Token, tokens_of
+from pytest_dsv4.contracts.oracles import Call, Judged
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.run.bits import first_true, send
 
 
-class Token(NamedTuple):
-    request: int | None
-    """None for a token that only pads the batch."""
-    place: int
-    context: int
-
-
-def tokens_of(batch: Batch, ratio: int) -> list[Token]:
-    tokens = [
-        Token(request, j, max(0, (length - query + j + 1) // ratio))
-        for request, (length, query) in enumerate(zip(batch.lengths, batch.queries, strict=True))
-        for j in range(query)
-    ]
-    return tokens + [Token(None, 0, 0)] * (batch.num_tokens - len(tokens))
+def judge(call: Call) -> Produced:
+    batch = call.case.steps[call.step]
+    return Produced(
+        batch=batch,
+        tokens=tokens_of(batch, call.case.compress_ratio),
+        least_context=limits_of(call.target).least_context,
+        context_lens=call.outputs["context_lens"].flatten().tolist(),
+        given_table=call.inputs.get("block_table"),
+        table=call.outputs.get("table"),
+        per_request_table=not takes_ragged(call.target),
+        when=call.when,
+    )
 
 
 @dataclass
-class Produced:
+class Produced(Judged):
     batch: Batch
     tokens: list[Token]
     least_context: int
@@ -41,10 +42,16 @@ class Produced:
     """Whether the table may have one row for each request."""
     when: str
 
-    def expect_exact(self) -> None:
+    def expect_right(self) -> None:
         self._expect_contexts()
         if self.given_table is not None:
             self._expect_table(self.given_table)
+
+    expect_exact = expect_right
+
+    def expect_same_bits(self, other: Judged, how: str, rows: slice = slice(None)) -> None:
+        """Of two right results, only the bits that are free can differ."""
+        self.expect_right()
 
     def _expect_contexts(self) -> None:
         due = [token.context for token in self.tokens]
@@ -58,14 +65,18 @@ class Produced:
                     f"{near.start}: got {self.context_lens[near]}, right is {due[near]}"
                 )
 
-    def _expect_table(self, given: torch.Tensor) -> None:
-        """Only the blocks that a live request occupies are defined."""
+    def live_tokens(self) -> list[tuple[int, int, int]]:
+        """Each one's index, its request, and the blocks that this occupies."""
         lengths, queries = self.batch.lengths, self.batch.queries
-        live = [
+        return [
             (index, token.request, blocks_for(lengths[token.request]))
             for index, token in enumerate(self.tokens)
             if token.request is not None and lengths[token.request] >= queries[token.request]
         ]
+
+    def _expect_table(self, given: torch.Tensor) -> None:
+        """Only the blocks that a live request occupies are defined."""
+        lengths, live = self.batch.lengths, self.live_tokens()
         if not live:
             return
         table = self.table

@@ -8,10 +8,12 @@ from dataclasses import dataclass, replace
 from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn
+from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata.batches import BatchKind, Engine
 from pytest_dsv4.contracts.metadata.cases import MAX_CONTEXT, Batch, MetadataCase, blocks_for
 from pytest_dsv4.contracts.metadata.limits import limits_of, ratios_of, refusal, takes_ragged
-from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.contracts.standard import Cases
+from pytest_dsv4.core.clauses import Scope, allows, feature
 
 Steps = Callable[[Engine], Sequence[Batch]]
 
@@ -42,6 +44,8 @@ class Decodes:
     at_request_limit: bool = False
     compressed: bool = False
     tabled: bool = False
+    gaps: tuple[int, ...] = (0, 1, 3, 64)
+    """After each row of the block table."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[MetadataCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
@@ -64,7 +68,7 @@ class Decodes:
         )
         sometimes = "block_table" in scope.target.features and pick(False, True)
         if self.tabled or sometimes or "block_table" in limits.requires:
-            return with_table(case, spare=pick(0, 1, 2, 1030), gap=pick(0, 1, 3, 64))
+            return with_table(case, spare=pick(0, 1, 2, 1030), gap=pick(*self.gaps))
         return case
 
 
@@ -86,11 +90,11 @@ def example(
     cpu_queries: tuple[int, ...] | None = None,
 ) -> MetadataCase:
     """Each step is its lengths, its query lengths and its tokens."""
-    batches = [
+    each = [
         Batch(tuple(lengths), tuple(queries), tokens, next_n, cpu_queries)
         for lengths, queries, tokens in steps
     ]
-    return sized(next_n, batches, ratio, max(len(batch.lengths) for batch in batches))
+    return sized(next_n, each, ratio, max(len(batch.lengths) for batch in each))
 
 
 def examples(
@@ -107,3 +111,24 @@ def examples(
                 yield fitting
 
     return fitted
+
+
+SHRINKING = example(2, ([9] * 8, [2] * 8, 16), ([5, 6, 0, 0, 0, 0, 0, 0], [2, 2] + [0] * 6, 16))
+CHANGING = Decodes(then(batches.filled, batches.padded, batches.smaller, batches.filled))
+
+STANDARD_CASES = {
+    "leaves-inputs": Cases(Decodes(one(batches.full, batches.ragged)), weight=0.5),
+    "no-tokens": Cases(
+        Decodes(then(batches.no_tokens, batches.full, batches.no_tokens)),
+        weight=0.25,
+        limits=[allows("idle_batches")],
+    ),
+    "reused-buffers": Cases(CHANGING, pinned=examples(SHRINKING, pad_length=0)),
+    "graph-replay": Cases(CHANGING, pinned=examples(SHRINKING, pad_length=0)),
+    "current-stream": Cases(Decodes(one(batches.filled, batches.ragged)), weight=0.25),
+    "strides": Cases(
+        Decodes(one(batches.filled, batches.ragged), tabled=True, gaps=(1, 3, 64)),
+        weight=0.25,
+        limits=[feature("block_table")],
+    ),
+}

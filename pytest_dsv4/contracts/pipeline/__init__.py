@@ -1,17 +1,12 @@
 """A metadata target feeding a top-k target, inside one graph."""
 
-from pytest_dsv4.contracts.pipeline.cases import PipelineCase, refusal
-from pytest_dsv4.core.contracts import Contract
-from pytest_dsv4.core.targets import Keywords
+from pytest_dsv4.contracts.chain import Chain, Link
+from pytest_dsv4.contracts.pipeline.cases import PipelineCase
 
-CONTRACT = Contract(
-    name="pipeline",
-    inputs=(),
-    fixed_inputs=(),
-    features=(),
-    keywords=Keywords,
-    case=PipelineCase,
-    trial="pytest_dsv4.contracts.pipeline.trial:PipelineTrial",
-    refusal=refusal,
+CHAIN = Chain(
+    "pipeline",
+    PipelineCase,
     stages=("metadata", "topk"),
+    links=(Link("metadata", "context_lens", "topk", "lengths"),),
 )
+CONTRACT = CHAIN.contract()

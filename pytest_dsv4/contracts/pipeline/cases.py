@@ -4,13 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.metadata import limits as metadata_limits
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
-from pytest_dsv4.contracts.metadata.oracle import tokens_of
-from pytest_dsv4.contracts.topk import limits as topk_limits
+from pytest_dsv4.contracts.metadata.tokens import tokens_of
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import require
 
 
@@ -35,10 +32,3 @@ class PipelineCase:
 
 def contexts_of(case: MetadataCase) -> list[list[int]]:
     return [[t.context for t in tokens_of(batch, case.compress_ratio)] for batch in case.steps]
-
-
-def refusal(case: PipelineCase, target: Target) -> str | None:
-    producer, consumer = target.stages
-    return metadata_limits.refusal(case.metadata, producer) or topk_limits.refusal(
-        case.topk, consumer
-    )

@@ -43,13 +43,18 @@ def keys(score: Interval, bias: torch.Tensor) -> Interval:
     return Interval(*((bound + bias.double()).float() for bound in score))
 
 
+def weight_error(top_k: int) -> float:
+    """Of the additions, a fast division, and the scale."""
+    return (top_k + 5) * ROUNDOFF
+
+
 def weights(taken: Interval, scale: float) -> Interval:
     """A weight is least when its own score is least and the others are greatest."""
     top_k = taken.low.shape[1]
     others = 1 - torch.eye(top_k, dtype=torch.float64, device=taken.low.device)
     low = taken.low / (taken.low + (taken.high[:, None] * others).sum(2) + _EPSILON)
     high = taken.high / (taken.high + (taken.low[:, None] * others).sum(2))
-    error = (top_k + 5) * ROUNDOFF  # the additions, a fast division, and the scale
+    error = weight_error(top_k)
     return Interval(
         (low * scale * (1 - error) - _LEAST_NORMAL * max(1, scale)).clamp(min=0),
         high * scale * (1 + error) + _LEAST_NORMAL,

@@ -11,12 +11,18 @@ from functools import cached_property
 
 import torch
 
-from pytest_dsv4.contracts.oracles import Judged, picture_of_choice
+from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
 from pytest_dsv4.contracts.router import intervals
 from pytest_dsv4.contracts.router.intervals import ROUNDOFF, Interval
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.run.bits import as_integers
+
+
+def judge(call: Call) -> Routing:
+    case, inputs, live = call.case, call.inputs, call.case.steps[call.step].live
+    logits, bias, live = inputs["logits"], inputs["bias"], case.rows if live is None else live
+    return Routing(logits, bias, case.top_k, case.scale, live, **call.outputs, when=call.when)
 
 
 @dataclass
@@ -72,12 +78,6 @@ class Routing(Judged):
 
         self.blame_slot(wrong.flatten(1), seen)
 
-    def expect_same_bits(self, other: Routing, how: str, rows: slice = slice(None)) -> None:
-        chosen = torch.zeros_like(self._is_live)
-        chosen[rows] = True
-        for name, now in self.outputs.items():
-            self._expect_equal(name, now, other.outputs[name], chosen, how)
-
     def pictures(self, row: int) -> tuple[Picture, ...]:
         scores, ids = intervals.exact_scores(self.logits[row]), self.ids[row].long()
         taken = scores[ids.clamp(0, len(scores) - 1)]
@@ -90,15 +90,6 @@ class Routing(Judged):
         return (
             picture_of_choice(f"Row {row}", "expert", scores + self.bias, ids),
             Picture(f"The weights of row {row}", "slot", "weight", weights),
-        )
-
-    def _expect_equal(
-        self, name: str, now: torch.Tensor, before: torch.Tensor, rows: torch.Tensor, how: str
-    ) -> None:
-        self.blame_row(
-            ((as_integers(now) != as_integers(before)) & rows).any(1),
-            lambda row: f"{name} are {now[row].tolist()}, but {before[row].tolist()} {how}",
-            "unstable",
         )
 
     @cached_property

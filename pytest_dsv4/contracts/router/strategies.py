@@ -10,11 +10,12 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router import rows
-from pytest_dsv4.contracts.router.cases import NON_FINITE, Bias, RouterCase, Step, Strides
-from pytest_dsv4.contracts.router.limits import limits_of, refusal, views_of
+from pytest_dsv4.contracts.router.cases import NON_FINITE, Bias, RouterCase, Row, Step, Strides
+from pytest_dsv4.contracts.router.limits import limits_of, refusal, strided, views_of
 from pytest_dsv4.contracts.router.rows import Room, RowKind
 from pytest_dsv4.contracts.sizes import round_up
-from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.contracts.standard import Cases
+from pytest_dsv4.core.clauses import Scope, rows_over
 
 # Dense where decode batches are, and where launch policies change.
 _GPU_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 6, 8, 9, 16, 17, 33, 64, 257)
@@ -125,3 +126,53 @@ def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
 def examples(*listed: RouterCase) -> Callable[[Scope], Iterator[RouterCase]]:
     """Fixed cases, the small inputs of public bug reports: those within the target's limits."""
     return lambda scope: (case for case in listed if refusal(case, scope.target) is None)
+
+
+TIES = one_of(rows.tie_at_rank_k, rows.all_equal, rows.few_values, rows.tie_at_rank_k)
+TIE_HEAVY = one_of(rows.small, TIES, rows.near_ties, BENIGN)
+EVEN_BIASES: tuple[Bias, ...] = ("zero", "constant", "steps")
+ANY_BIAS: tuple[Bias, ...] = ("noise", "zero", "steps", "narrow")
+
+
+def v4(*palette: Row, bias: Bias = "zero", count: int = 1, live: int | None = None) -> RouterCase:
+    return RouterCase(count, 384, 6, (Step(palette, bias, live=live),))
+
+
+CHANGING = Batches(TIE_HEAVY, ANY_BIAS, steps=(2, 3, 4), any_features=True)
+SIX_TWO_EIGHT = RouterCase(
+    8, 384, 6, tuple(Step((Row("noise", 2),), "noise", live=live) for live in (6, 2, 8))
+)
+
+STANDARD_CASES = {
+    "no-rows": Cases(
+        Batches(rows.small, row_counts=(0,), cpu_row_counts=(0,), any_features=True), weight=0.125
+    ),
+    "strides": Cases(
+        Batches(
+            rows.small, ("noise",), row_counts=(2, 6, 9, 33), cpu_row_counts=(2, 3), strided=True
+        ),
+        pinned=examples(replace(v4(Row("noise", 2), count=3), strides=Strides(row=512))),
+        weight=1.5,
+        limits=[strided],
+    ),
+    "leaves-inputs": Cases(Batches(BENIGN, any_features=True), weight=0.5),
+    "reused-buffers": Cases(
+        Batches(rows.small, ("noise",), steps=(2, 3), any_features=True), weight=0.5
+    ),
+    "independent-rows": Cases(
+        Batches(
+            TIES,
+            EVEN_BIASES,
+            beside=TIE_HEAVY,
+            steps=(2,),
+            row_counts=(2, 3, 4, 6, 8, 9, 33),
+            cpu_row_counts=(2, 4, 6),
+        ),
+        limits=[rows_over(1)],
+        level="required",
+    ),
+    "current-stream": Cases(Batches(BENIGN), weight=0.25),
+    "graph-replay": Cases(CHANGING, pinned=examples(SIX_TWO_EIGHT)),
+    "repeatable": Cases(Batches(TIES, EVEN_BIASES, any_features=True), weight=0.5),
+    "replay-bits": Cases(CHANGING, pinned=examples(SIX_TWO_EIGHT)),
+}

@@ -9,8 +9,9 @@ from __future__ import annotations
 
 import torch
 
+from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.contracts.dtypes import Dtype
-from pytest_dsv4.contracts.router.cases import Row, Step
+from pytest_dsv4.contracts.router.cases import RouterCase, Row, Step
 from pytest_dsv4.harness.run.bits import as_floats, as_words, mix, ranks
 
 _BITS = 22
@@ -22,6 +23,22 @@ _SPECIAL = {
     "minus-inf": 0xFF800000,
     "nan": 0x7FC00000,
 }
+_HOST_CELLS = 2**13  # up to here, an operation on the host takes less than a launch
+
+
+def stage(case: RouterCase, number: int, staged: Tensors) -> None:
+    step, salt = case.steps[number], mix(mix(case.seed), number)
+    maker = staged["bias"].device if case.rows * case.experts > _HOST_CELLS else torch.device("cpu")
+    roots = roots_for(salt, case.experts, maker)
+    staged["bias"].copy_(bias(step, salt, roots, case.bias_dtype), non_blocking=True)
+    salts = mix(torch.arange(case.rows, device=maker), salt)
+    for first, row in enumerate(step.palette[: case.rows]):
+        rows = slice(first, None, len(step.palette))
+        staged["logits"][rows].copy_(logits(row, salts[rows], roots, case.dtype), non_blocking=True)
+    if step.live is not None:
+        staged["live_rows"].fill_(step.live)
+        if case.nan_padding:
+            staged["logits"][step.live :] = torch.nan
 
 
 def logits(row: Row, salts: torch.Tensor, roots: torch.Tensor, dtype: Dtype) -> torch.Tensor:

@@ -4,28 +4,34 @@ Row i selects the k largest of its first `clamp(lengths[i], 0, min(stride, max_s
 as distinct indices, then -1.
 """
 
-from pytest_dsv4.contracts.topk.cases import TopkCase
+from pytest_dsv4.contracts.kernel import POISON, Kernel, Reads, Writes
+from pytest_dsv4.contracts.topk.cases import JUNK, TopkCase
 from pytest_dsv4.contracts.topk.limits import TopkKeywords, refusal
-from pytest_dsv4.core.contracts import Contract
 
-CONTRACT = Contract(
-    name="topk",
-    inputs=(
-        "scores",
-        "lengths",
-        "out",
-        "k",
-        "max_seq_len",
-        "row_starts",
-        "page_table",
-        "page_size",
-        "device",
-    ),
-    fixed_inputs=("k", "max_seq_len", "page_size", "device"),
+KERNEL = Kernel(
+    "topk",
+    TopkCase,
+    {
+        "scores": Reads(
+            "rows width",
+            lambda case: case.dtype,
+            lambda case: JUNK[case.junk],
+            strides=lambda case: (case.stride, 0),
+            far_apart=True,
+        ),
+        "out": Writes("rows k", "int32", POISON),
+        "lengths": Reads("rows", "int32", 1, planned=True),
+        "row_starts": Reads("rows", "int32", planned=True, when=lambda case: case.windows),
+        "page_table": Reads("rows pages", "int32", planned=True, when=lambda case: case.page_size),
+    },
+    refusal,
+    fixed={
+        "k": lambda case: case.k,
+        "max_seq_len": lambda case: case.max_seq_len,
+        "page_size": lambda case: case.page_size or None,
+    },
     features=("row_starts", "page_table"),
     keywords=TopkKeywords,
-    case=TopkCase,
-    trial="pytest_dsv4.contracts.topk.trial:TopkTrial",
-    refusal=refusal,
-    buffers="pytest_dsv4.contracts.topk.tensors:Buffers",
+    row_inputs=("scores", "lengths", "row_starts", "page_table"),
 )
+CONTRACT = KERNEL.contract()

@@ -3,10 +3,12 @@
 from __future__ import annotations
 
 import itertools
+import math
 from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -29,6 +31,8 @@ Scores = Literal[
     "plus-inf",
     "nan",
 ]
+
+JUNK: dict[Junk, float] = {"large": 2.0**120, "inf": math.inf, "nan": math.nan}
 
 MAX_K = 8192
 MAX_ROWS = 128
@@ -104,7 +108,7 @@ class TopkCase:
     def __post_init__(self) -> None:
         require(1 <= self.k <= MAX_K, f"k must be 1 to {MAX_K}")
         require(1 <= len(self.steps) <= MAX_STEPS, f"there must be 1 to {MAX_STEPS} steps")
-        require(1 <= self.rows <= MAX_ROWS, f"there must be 1 to {MAX_ROWS} rows")
+        require(self.rows <= MAX_ROWS, f"there must be 0 to {MAX_ROWS} rows")
         require({len(step) for step in self.steps} == {self.rows}, "steps must have equal rows")
         require(1 <= self.width <= MAX_WIDTH, f"width must be 1 to {MAX_WIDTH}")
         require(self.width <= self.stride, "stride must be at least the width")
@@ -119,6 +123,10 @@ class TopkCase:
     @property
     def rows(self) -> int:
         return len(self.steps[0])
+
+    @property
+    def pages(self) -> int:
+        return units_for(self.width, self.page_size)
 
     def distinct_rows(self) -> set[Row]:
         return {row for step in self.steps for row in step}

@@ -538,3 +538,22 @@ def other_kernel_in_graphs(
     select_highest_ties(scores, lengths, out, max_seq_len)
     if not torch.cuda.is_current_stream_capturing():
         reference.select_per_row(scores, lengths, out, max_seq_len)
+
+
+@control("divides-by-no-rows", "no-rows", "exception")
+def divides_by_no_rows(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """Shares its programs out among the rows."""
+    reference.select_per_row(scores, lengths, out, max_seq_len * len(out) // len(out))
+
+
+@control("ties-follow-the-other-rows", "independent-rows", "unstable", independent_rows=True)
+def ties_follow_the_other_rows(
+    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+) -> None:
+    """Chooses its kernel by the batch's total length."""
+    highest = torch.empty_like(out)
+    select_highest_ties(scores, lengths, highest, max_seq_len)
+    reference.select_per_row(scores, lengths, out, max_seq_len)
+    out.copy_(out.where(lengths.sum() % 2 == 0, highest))

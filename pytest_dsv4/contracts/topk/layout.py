@@ -51,7 +51,7 @@ def lay_out(scope: Scope, k: int, steps: Sequence[Sequence[Row]], layout: Layout
     limits = limits_of(scope.target)
     dtype = layout.dtype or min(limits.dtypes, key=("float32", "bfloat16").index)
     rows = {row for step in steps for row in step}
-    longest = max(0, *(row.length for row in rows))
+    longest = max([0, *(row.length for row in rows)])
     width = max(
         limits.min_width,
         min(layout.min_width, most_width(scope)),

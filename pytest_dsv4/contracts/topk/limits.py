@@ -6,16 +6,17 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
+from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.topk.cases import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
 from pytest_dsv4.core.clauses import Need, Scope
-from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import first_breach, require
 
 _LEAST_MAX_WIDTH = 4096
 
 
 @dataclass(frozen=True)
-class TopkKeywords(Keywords):
+class TopkKeywords(KernelKeywords):
     # Limits.
     k: tuple[int, ...] = (512, 1024, 2048)
     dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
@@ -23,7 +24,6 @@ class TopkKeywords(Keywords):
     min_width: int = 1
     max_width: int = MAX_WIDTH
     alignment: int = 1
-    contiguous: bool = False
     page_sizes: tuple[int, ...] | None = None
     clobbers: tuple[Literal["scores"], ...] = ()
     negative_lengths: bool = True
@@ -32,13 +32,11 @@ class TopkKeywords(Keywords):
     nan_scores: bool = True
     # Claims.
     ties: Literal["lowest", "highest"] | None = None
-    repeatable: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.k and all(1 <= k <= MAX_K for k in self.k), f"each k must be 1 to {MAX_K}")
         require(self.dtypes, "dtypes must not be empty")
-        require(self.max_rows >= 1, "max_rows must be at least 1")
         require(self.alignment in [2**n for n in range(13)], "alignment must be 1, 2, 4 ... 4096")
         least = max(_LEAST_MAX_WIDTH, 2 * max(self.k))
         require(self.max_width >= least, f"max_width must be at least {least}")
@@ -69,14 +67,14 @@ def page_sizes(target: Target) -> tuple[int, ...]:
 def refusal(case: TopkCase, target: Target) -> str | None:
     limits = limits_of(target)
     rows = case.distinct_rows()
-    longest = max(row.length for row in rows)
+    longest = max((row.length for row in rows), default=0)
     bound = min(case.stride, case.max_seq_len)
     kinds = {row.scores for row in rows} | {case.junk}
     given = {"row_starts": case.windows, "page_table": bool(case.page_size)}
     breaches = {
         f"k {case.k}": case.k not in limits.k,
         case.dtype: case.dtype not in limits.dtypes,
-        f"{case.rows} rows": case.rows > limits.max_rows,
+        f"{case.rows} rows": not limits.takes_rows(case.rows),
         f"width {case.width}": not limits.min_width <= case.width <= limits.max_width,
         f"stride {case.stride}": case.stride % limits.granule(case.dtype) != 0
         or (limits.contiguous and case.stride != case.width),

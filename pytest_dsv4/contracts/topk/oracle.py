@@ -11,11 +11,22 @@ from functools import cached_property
 
 import torch
 
-from pytest_dsv4.contracts.oracles import Judged, picture_of_choice
+from pytest_dsv4.contracts.kernel import POISON
+from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.harness.run.guards import POISON
 
 _NO_SUCH_INDEX = 2**40
+
+
+def judge(call: Call) -> Selection:
+    case, inputs = call.case, call.inputs
+    counts = inputs["lengths"].long().clamp(0, min(case.stride, case.max_seq_len))
+    starts = inputs["row_starts"].long() if case.windows else torch.zeros_like(counts)
+    table, has_nan = inputs.get("page_table"), any(r.scores == "nan" for r in case.distinct_rows())
+    out = call.outputs["out"]
+    return Selection(
+        inputs["scores"], starts, counts, out, table, case.page_size, call.when, has_nan
+    )
 
 
 @dataclass
@@ -30,6 +41,14 @@ class Selection(Judged):
     page_table: torch.Tensor | None = None
     page_size: int = 0
     when: str = ""
+    may_hold_nan: bool = False
+
+    @property
+    def outputs(self) -> dict[str, torch.Tensor]:
+        return {"out": self.out}
+
+    def expect_right(self) -> None:
+        (self.expect_exact_or_in_range if self.may_hold_nan else self.expect_exact)()
 
     def expect_exact(self) -> None:
         """Each row holds the indices of its k largest scores, then -1."""
@@ -58,13 +77,11 @@ class Selection(Judged):
 
         self.blame_row(best < worst, seen)
 
-    def expect_same_bits(self, earlier: torch.Tensor, how: str) -> None:
-        def seen(row: int, slot: int) -> str:
-            now, before = self.out[row], earlier[row]
-            what = "order" if now.sort().values.equal(before.sort().values) else "set"
-            return f"the {what} differs: slot {slot} holds {now[slot]}, but {before[slot]} {how}"
-
-        self.blame_slot(self.out != earlier, seen, "unstable")
+    def _difference(
+        self, name: str, now: torch.Tensor, before: torch.Tensor, how: str, row: int, at: int
+    ) -> str:
+        what = "order" if now[row].sort().values.equal(before[row].sort().values) else "set"
+        return f"the {what} differs: {super()._difference(name, now, before, how, row, at)}"
 
     def pictures(self, row: int) -> tuple[Picture, ...]:
         start, count = int(self.starts[row]), int(self.counts[row])

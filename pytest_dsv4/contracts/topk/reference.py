@@ -358,7 +358,7 @@ def members_for(rows: int, longest: int, device: torch.device) -> int:
     if device.type != "cuda":
         return 1  # the interpreter runs programs in turn, so a barrier between two never opens
     programs = resident_programs(device)
-    wanted = max(min(programs // rows, longest // _LEAST_SHARE), -(-longest // _MOST_SHARE))
+    wanted = max(min(programs // max(1, rows), longest // _LEAST_SHARE), -(-longest // _MOST_SHARE))
     return max(1, min(wanted, int(MAX_MEMBERS.value), programs))
 
 
@@ -399,6 +399,7 @@ per_row = target(
     path="Triton radix select, one program for each row",
     ties="lowest",
     repeatable=True,
+    independent_rows=True,
 )(select_per_row)
 
 persistent = target(
@@ -407,4 +408,5 @@ persistent = target(
     path="Triton radix select, a group of programs for each row (one program on a CPU)",
     ties="lowest",
     repeatable=True,
+    independent_rows=True,
 )(Persistent)

@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up, units_for
+from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.contracts.topk import rows
 from pytest_dsv4.contracts.topk.cases import MAX_WIDTH, Junk, Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
@@ -87,7 +88,7 @@ class Batches:
         )
 
     def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
-        others = [one_of(self.beside, self.kind)] * room.below(min(count, 3))
+        others = [one_of(self.beside, self.kind)] * room.below(max(1, min(count, 3)))
         kinds = [rows.windowed(k) if layout.windows else k for k in (self.kind, *others)]
         return deal(room, [kind(room) for kind in kinds], count)
 
@@ -185,10 +186,72 @@ def examples(*listed: Example) -> Callable[[Scope], Iterator[TopkCase]]:
     def fitted(scope: Scope) -> Iterator[TopkCase]:
         for example in listed:
             steps = (example.rows, *example.then)
-            widest = max(row.start + row.length for step in steps for row in step)
+            widest = max((row.start + row.length for step in steps for row in step), default=0)
             if len(example.rows) <= most_rows(scope) and widest <= most_width(scope):
                 case = example.adjust(lay_out(scope, example.k, steps, example.layout))
                 if refusal(case, scope.target) is None:
                     yield case
 
     return fitted
+
+
+ANY_LENGTH = one_of(rows.long, rows.short, rows.full, rows.empty)
+CHANGING = Batches(ANY_LENGTH, beside=ANY_LENGTH, steps=(2, 3, 4), any_features=True)
+SHORT_THEN_LONG = Example(
+    512, [Row(5), Row(0)], then=[[Row(70000), Row(600)], [Row(0), Row(40000)]]
+)
+
+
+TIE_AT_RANK_K = Example(512, [Row(40000, "zeros", above=100, band=3000)] * 2)
+
+STANDARD_CASES = {
+    "strides": Cases(
+        Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
+        pinned=examples(Example(512, [Row(1001)] * 3, Layout(gap=2))),
+        weight=0.5,
+    ),
+    "huge-offsets": Cases(
+        FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)), weight=0.004
+    ),
+    "leaves-inputs": Cases(
+        Batches(rows.benign, min_widths=(4096, 0, 32768), any_features=True),
+        pinned=examples(Example(512, [Row(1000), Row(5)], Layout(min_width=2048, gap=64))),
+        weight=0.5,
+        name="writes-only-out",
+    ),
+    "reused-buffers": Cases(
+        Batches(one_of(rows.full, rows.full, ANY_LENGTH), steps=(2, 3, 4)),
+        pinned=examples(Example(512, [Row(40000)], then=[[Row(40000)], [Row(5)], [Row(39000)]])),
+    ),
+    "current-stream": Cases(
+        Batches(rows.long, lengths=(4096, 40000, 262144)),
+        pinned=examples(Example(512, [Row(4096)])),
+        weight=0.25,
+    ),
+    "graph-replay": Cases(CHANGING, pinned=examples(SHORT_THEN_LONG)),
+    "repeatable": Cases(
+        Batches(one_of(rows.tied, rows.tied, rows.long)), pinned=examples(TIE_AT_RANK_K), weight=0.5
+    ),
+    "replay-bits": Cases(
+        Batches(one_of(rows.tied, ANY_LENGTH), steps=(2, 3), any_features=True),
+        pinned=examples(SHORT_THEN_LONG, TIE_AT_RANK_K),
+    ),
+    "no-rows": Cases(
+        Batches(rows.long, row_counts=(0,), cpu_row_counts=(0,), any_features=True),
+        pinned=examples(Example(512, [], Layout(min_width=4096))),
+        weight=0.1,
+        level="hardened",
+    ),
+    "independent-rows": Cases(
+        Batches(
+            rows.tied,
+            ANY_LENGTH,
+            steps=(2,),
+            row_counts=(2, 3, 8, 33),
+            cpu_row_counts=(2, 3),
+            any_features=True,
+        ),
+        pinned=examples(Example(512, TIE_AT_RANK_K.rows, then=[[Row(5), Row(5)]])),
+        weight=0.25,
+    ),
+}

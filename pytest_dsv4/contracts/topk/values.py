@@ -8,18 +8,46 @@ overflow no candidate buffer by accident.
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 
 import torch
 
+from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.contracts.dtypes import Dtype
-from pytest_dsv4.contracts.topk.cases import Junk, Place, Row
-from pytest_dsv4.harness.run.bits import as_floats, as_words, mix
-
-JUNK: dict[Junk, float] = {"large": 2.0**120, "inf": math.inf, "nan": math.nan}
+from pytest_dsv4.contracts.topk.cases import JUNK, Place, Row, TopkCase
+from pytest_dsv4.harness.run.bits import as_floats, as_words, mix, send
 
 _ONE, _SIGN, _INF, _NAN = 0x3F800000, 0x80000000, 0x7F800000, 0x7FC00000
 _LOWEST = 0xFF7FFFFF
 _TILE = 1024
+_CHUNK_CELLS = 2**23  # bounds the int64 temporaries
+
+
+def stage(case: TopkCase, number: int, staged: Tensors) -> None:
+    step, scores = case.steps[number], staged["scores"]
+    salts = [mix(mix(mix(case.seed), number), row) for row in range(len(step))]
+    staged["lengths"].copy_(send([row.length for row in step], scores.device))
+    if case.windows:
+        staged["row_starts"].copy_(send([row.start for row in step], scores.device))
+    if case.page_size:
+        _stage_pages(staged["page_table"], send(salts, scores.device))
+    scores.fill_(JUNK[case.junk])
+    alike: dict[Row, list[int]] = defaultdict(list)
+    for index, row in enumerate(step):
+        alike[row].append(index)
+    for row, indices in alike.items():
+        if count := case.count(row):
+            window = scores[:, row.start : row.start + count]
+            plan = send([[index, salts[index]] for index in indices], scores.device)
+            for chunk in torch.split(plan, max(1, _CHUNK_CELLS // count)):
+                window[chunk[:, 0]] = expand(row, count, chunk[:, 1], case.dtype)
+
+
+def _stage_pages(table: torch.Tensor, salts: torch.Tensor) -> None:
+    """No page serves two rows, and page 0, which the margins name, serves none."""
+    rows, pages = table.shape
+    order = shuffle(torch.arange(pages, device=table.device), salts[:, None])
+    table.copy_(1 + order * rows + torch.arange(rows, device=table.device)[:, None])
 
 
 def expand(row: Row, count: int, salts: torch.Tensor, dtype: Dtype) -> torch.Tensor:

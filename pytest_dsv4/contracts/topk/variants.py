@@ -38,7 +38,7 @@ def signed_zeros_nan_last(values: tl.tensor) -> tl.tensor:
     return tl.where((bits & 0x7FFFFFFF) > 0x7F800000, -0x7FFFFFFF, keys)
 
 
-@variant("torch-sort", ties="lowest", repeatable=True)
+@variant("torch-sort", ties="lowest", repeatable=True, independent_rows=True)
 def torch_sort(
     scores: torch.Tensor,
     lengths: torch.Tensor,

@@ -26,11 +26,21 @@ _ESCAPES = {"data_ptr", "__dlpack__"}
 
 
 class Graph:
-    def __init__(self, work: Callable[[], object], on_device: Iterable[torch.Tensor]) -> None:
+    def __init__(self, on_device: Iterable[torch.Tensor]) -> None:
         """`on_device` are the inputs that would be on a GPU. What is computed from them is too."""
-        recording = _Recording(on_device)
+        self._recording = _Recording(on_device)
+        self.replay = self._recording.replay
+
+    @property
+    def blind_spot(self) -> str | None:
+        """Why a wrong result may be the emulation's fault."""
+        return _NATIVE if self._recording.escaped else None
+
+    @contextlib.contextmanager
+    def capture(self) -> Iterator[None]:
+        recording = self._recording
         with torch.random.fork_rng(devices=[]), recording.active():
-            work()
+            yield
         # A real capture runs nothing. Undoing this one also shows whether all of it was recorded.
         recorded = recording.snapshot()
         recording.undo()
@@ -39,9 +49,6 @@ class Graph:
         recording.undo()
         if not reproduced:
             raise Unsupported(_NATIVE)
-        self.replay = recording.replay
-        self.blind_spot = _NATIVE if recording.escaped else None
-        """Why a wrong result may be the emulation's fault."""
 
 
 class _Recording(TorchDispatchMode):

@@ -25,12 +25,12 @@ def discover(source: str) -> list[Target]:
     `package:a,b` stands for the modules named a or b, anywhere in that package.
     """
     package, _, names = source.partition(":") if source.startswith("pytest_dsv4.") else ("", "", "")
-    modules = {source: _load(package or source)}
+    modules = {source: load(package or source)}
     for found in pkgutil.walk_packages(
         getattr(modules[source], "__path__", ()) if package else (), f"{package}."
     ):
         if not names or found.name.rpartition(".")[2] in names.split(","):
-            modules[found.name] = _load(found.name)
+            modules[found.name] = load(found.name)
     targets: dict[int, Target] = {}
     for origin, declaring in modules.items():
         for attribute, code in _members(declaring):
@@ -45,7 +45,7 @@ def load_clauses(source: str) -> list[Clause]:
         return []
     found = [
         dataclasses.replace(value, source=source, attribute=attribute)
-        for attribute, value in _members(_load(source))
+        for attribute, value in _members(load(source))
         if isinstance(value, Clause) and not value.body.__module__.startswith("pytest_dsv4.")
     ]
     for own in found:
@@ -58,7 +58,7 @@ def code_of(target: Target) -> Any:
 
 
 def member(source: str, attribute: str) -> Any:
-    found = dict(_members(_load(source))).get(attribute)
+    found = dict(_members(load(source))).get(attribute)
     if found is None:
         raise BadInput(f"{source} declared {attribute} once, and now does not")
     return found
@@ -72,7 +72,7 @@ def _members(module: ModuleType) -> Iterator[tuple[str, object]]:
             yield from ((f"{name}[{index}]", item) for index, item in enumerate(value))
 
 
-def _load(source: str) -> ModuleType:
+def load(source: str) -> ModuleType:
     try:
         if source.endswith(".py"):
             return _load_file(Path(source).absolute())
@@ -85,10 +85,16 @@ def _load(source: str) -> ModuleType:
         raise BadInput(f"{source} failed to import: {summarise(problem)}") from None
 
 
-def _load_file(path: Path) -> ModuleType:
-    root = path.parent
+def package_root(file: Path) -> Path:
+    """The folder from which the file's package, if it has one, is imported."""
+    root = file.parent
     while (root / "__init__.py").exists() and root.name.isidentifier():
         root = root.parent
+    return root
+
+
+def _load_file(path: Path) -> ModuleType:
+    root = package_root(path)
     if str(root) not in sys.path:
         sys.path.insert(0, str(root))  # as `python file.py` would, so that its neighbours import
     # Inside its package, so that relative imports work, but under a name that hides no module.

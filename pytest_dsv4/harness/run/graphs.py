@@ -54,9 +54,10 @@ def _emulate(
     from pytest_dsv4.harness.cpu import emulation  # a GPU has no use for it
 
     subject.simulated.add("CUDA graphs were emulated")
+    graph = emulation.Graph(on_device)
     try:
-        with subject.running():
-            graph = emulation.Graph(work, on_device)
+        with subject.running(), graph.capture():
+            work()
     except Unsupported as reason:
         raise NotRun(str(reason)) from None
     subject.blind_spot = subject.blind_spot or graph.blind_spot

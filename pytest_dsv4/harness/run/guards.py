@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import operator
 from collections.abc import Sequence
@@ -10,9 +11,6 @@ import torch
 
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.harness.run.bits import as_integers, first_true
-
-POISON = -0x5A5A5A5B
-"""What an integer output holds before each call."""
 
 MARGIN = 4096
 """Elements on either side. As a multiple of 512 bytes it keeps the allocator's alignment."""
@@ -39,8 +37,9 @@ class Guarded:
         self.name = name
         self.scratch = False
         """Whether the target may overwrite the tensor, and its gaps too."""
-        self._fill = fill
-        self._writable = writable
+        self.fill = fill
+        self.writable: bool | torch.Tensor = writable
+        """Whether the target may write the tensor, or a mask of the part that it may."""
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         strides[-1] = column_stride or strides[-1]
         strides[0] = row_stride or strides[0]
@@ -61,17 +60,24 @@ class Guarded:
 
     def spoil(self) -> None:
         """Give the target only `fill` to read, until the next `publish`."""
-        self._memory.fill_(self._fill)
+        self._memory.fill_(self.fill)
 
     def check(self) -> None:
         check_all([self])
 
+    def protected(self) -> torch.Tensor:
+        """A mask over `wholes`, of what the target may not change."""
+        return self._less_the_writable(torch.ones_like(self._twin, dtype=torch.bool))
+
     def _strays(self) -> torch.Tensor:
-        now, before = as_integers(self._memory), as_integers(self._twin)
-        changed = now != before
+        return self._less_the_writable(as_integers(self._memory) != as_integers(self._twin))
+
+    def _less_the_writable(self, changed: torch.Tensor) -> torch.Tensor:
         if self.scratch:
             changed[MARGIN : MARGIN + self._size] = False
-        elif self._writable:
+        elif isinstance(self.writable, torch.Tensor):
+            changed.as_strided(*self._layout).masked_fill_(self.writable, False)
+        elif self.writable:
             changed.as_strided(*self._layout).fill_(False)
         return changed
 
@@ -95,9 +101,9 @@ class Guarded:
 
 
 def check_all(buffers: Sequence[Guarded]) -> None:
-    """Check buffers of one device, with one wait for it."""
-    strays = [buffer._strays() for buffer in buffers]
-    found = torch.stack([mask.any() for mask in strays]).tolist()
-    if any(found):
-        first = found.index(True)
-        raise Violation("stray-write", buffers[first]._describe(first_true(strays[first])))
+    """With one wait for each device."""
+    for device in dict.fromkeys(buffer.tensor.device for buffer in buffers):
+        strays = {b: b._strays() for b in buffers if b.tensor.device == device}
+        found = torch.stack([mask.any() for mask in strays.values()]).tolist()
+        for buffer in itertools.compress(strays, found):
+            raise Violation("stray-write", buffer._describe(first_true(strays[buffer])))

@@ -1,0 +1,19 @@
+"""The oracle as a script states it."""
+
+from __future__ import annotations
+
+import torch
+
+from pytest_dsv4.contracts.attention.oracle import judge
+from pytest_dsv4.contracts.oracles import Call
+
+
+def known(call: Call) -> dict[str, object]:
+    _, due, bound = judge(call._replace(outputs={"out": call.inputs["q"]})).exact
+    return {"due": due, "bound": bound}
+
+
+def assert_right(out: torch.Tensor, due: torch.Tensor, bound: torch.Tensor) -> None:
+    # `due` is the output in float64, and `bound` is what rounding to bf16 can add to it.
+    error = (out[:, : due.shape[1]] - due).abs()
+    assert (error <= bound).all(), f"the output is off by up to {error.max()}"

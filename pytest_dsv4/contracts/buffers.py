@@ -1,0 +1,82 @@
+"""The guarded tensors of one case, made from its kernel's declaration."""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import torch
+
+from pytest_dsv4.contracts.kernel import Buffer, Kernel, Reads, Updates, shape_of
+from pytest_dsv4.harness.run import memory
+from pytest_dsv4.harness.run.guards import Guarded, check_all
+
+Tensors = dict[str, torch.Tensor]
+
+
+class Buffers:
+    def __init__(self, kernel: Kernel, case: Any, device: torch.device) -> None:
+        self.kernel, self.case, self.device = kernel, case, device
+        self.roles = {name: role for name, role in kernel.buffers.items() if role.when(case)}
+        self.guarded = {name: self._allocate(name, role) for name, role in self.roles.items()}
+        self.staged: Tensors = {name: buffer.staged for name, buffer in self.guarded.items()}
+        """What the target sees once it is published, and what else `values` leaves the oracle."""
+        self.step = 0
+        self._after: dict[int, Tensors] = {}
+
+    def stage(self, step: int, for_capture: bool = False) -> None:
+        values = self.kernel.part("values")
+        stage = getattr(values, "stage_for_capture", values.stage) if for_capture else values.stage
+        stage(self.case, step, self.staged)
+        self.step = step
+        for name, state in self._after.get(step - 1, {}).items():
+            self.staged[name].copy_(state)
+
+    def keep_state(self, outputs: Tensors) -> None:
+        """For the next step to start from."""
+        updated = (name for name, role in self.roles.items() if isinstance(role, Updates))
+        self._after[self.step] = {name: outputs[name] for name in updated}
+
+    def inputs(self) -> dict[str, object]:
+        """Of the staged step."""
+        inputs: dict[str, object] = {**dict.fromkeys(self.kernel.buffers), "device": self.device}
+        inputs.update((name, value(self.case)) for name, value in self.kernel.fixed.items())
+        for name, buffer in self.guarded.items():
+            inputs[name] = buffer.tensor if self.roles[name].axes else buffer.tensor[0]
+        for name, size in self.sizes(self.step).items():
+            inputs[name] = self.guarded[name].tensor[:size] if name in self.guarded else size
+        return inputs
+
+    def sizes(self, step: int) -> dict[str, Any]:
+        """What a graph freezes, and a step can change."""
+        sizes = {name: role.in_use for name, role in self.roles.items() if role.in_use}
+        return {name: of(self.case, step) for name, of in {**sizes, **self.kernel.stepwise}.items()}
+
+    def writable_parts(self) -> Tensors:
+        """Masks, for the outputs that the staged step may write only in part."""
+        may_write = getattr(self.kernel.part("oracle"), "may_write", None)
+        return may_write(self.case, self.step, self.staged) if may_write else {}
+
+    def check(self) -> None:
+        for name, mask in self.writable_parts().items():
+            self.guarded[name].writable = mask
+        check_all(list(self.guarded.values()))
+
+    def _allocate(self, name: str, role: Buffer) -> Guarded:
+        case, writable = self.case, not isinstance(role, Reads)
+        shape, fill = shape_of(role.axes, case) or (1,), role.fill
+        row, column = role.strides(case) if role.strides else (0, 0)
+        device = torch.device("cpu") if getattr(role, "on_host", False) else self.device
+        memory.reserve(3 * bytes_of(role, case), device)  # it, its twin, and masks to compare them
+        fill = fill(case) if callable(fill) else fill
+        return Guarded(name, shape, _dtype(role, case), device, fill, row, writable, column)
+
+
+def bytes_of(role: Buffer, case: Any) -> int:
+    shape, row = shape_of(role.axes, case) or (1,), role.strides(case)[0] if role.strides else 0
+    return max(math.prod(shape), shape[0] * row) * _dtype(role, case).itemsize
+
+
+def _dtype(role: Buffer, case: Any) -> torch.dtype:
+    dtype: torch.dtype = getattr(torch, role.dtype(case) if callable(role.dtype) else role.dtype)
+    return dtype

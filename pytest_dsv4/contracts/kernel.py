@@ -1,0 +1,146 @@
+"""A kernel contract as a declaration: its tensors, each with a role. Imports no torch.
+
+The worker finds the rest by name, in the contract's folder:
+
+    values.stage(case, step, staged)        writes one step's inputs
+    values.stage_for_capture(...)           optional: those that an engine would capture on
+    oracle.judge(call)                      gives what a clause makes its demands of
+    oracle.may_write(case, step, staged)    optional: masks, for outputs written only in part
+    assertions.assert_right, .known(call)   optional: the oracle as a script states it
+"""
+
+from __future__ import annotations
+
+import functools
+import importlib
+from collections.abc import Callable, Mapping
+from dataclasses import KW_ONLY, dataclass, field
+from typing import Any, Literal
+
+from pytest_dsv4.core.contracts import Case, Contract
+from pytest_dsv4.core.targets import Keywords, Target
+from pytest_dsv4.core.validation import require
+
+POISON = -0x5A5A5A5B
+"""What an integer output holds before each call."""
+
+
+@dataclass(frozen=True)
+class Buffer:
+    """A tensor that the target is given. Each function takes the case."""
+
+    axes: str
+    """Attributes of the case, or numbers, as in "tokens heads 512"."""
+    dtype: str | Callable[[Any], str]
+    fill: float | Callable[[Any], float] = 0
+    """Of its margins and gaps: what spoils a result if it is read, but cannot hang a kernel."""
+    _: KW_ONLY
+    strides: Callable[[Any], tuple[int, int]] | None = None
+    """Of the first axis and of the last, or 0 for that of a contiguous tensor."""
+    far_apart: bool = False
+    """Whether a case can put its rows 2^31 elements apart."""
+    when: Callable[[Any], object] = lambda case: True
+    """In other cases the target gets None."""
+    in_use: Callable[[Any, int], int] | None = None
+    """For a case and a step, how many of its first rows the target gets."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reads(Buffer):
+    """Any write to it is a violation, unless the target declares that it `clobbers` it."""
+
+    planned: bool | Callable[[Any], bool] = False
+    """Written before a replay, where `plan` can read it. A function takes the keywords."""
+    on_host: bool = False
+
+
+@dataclass(frozen=True)
+class Writes(Buffer):
+    """Holds `fill` before each call."""
+
+
+@dataclass(frozen=True)
+class Updates(Buffer):
+    """Each step starts from what the step before left in it."""
+
+
+@dataclass(frozen=True)
+class Returns:
+    """Read inside the graph, at the address that was captured."""
+
+    axes: str | None
+    """None for any shape."""
+    numbers: Literal["floats", "integers"]
+    optional: bool = False
+    kept: bool = False
+    """The target may keep its memory. Otherwise that is spoilt once it has been read."""
+
+
+@dataclass(frozen=True)
+class KernelKeywords(Keywords):
+    """What the standard clauses ask of a target's declaration."""
+
+    # Limits.
+    max_rows: int = 2**31
+    empty_batches: bool = True
+    contiguous: bool = False
+    # Claims.
+    repeatable: bool = False
+    independent_rows: bool = False
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        require(self.max_rows >= 1, "max_rows must be at least 1")
+
+    def takes_rows(self, count: int) -> bool:
+        return count <= self.max_rows if count else self.empty_batches
+
+
+@dataclass(frozen=True)
+class Kernel:
+    name: str
+    case: type[Case]
+    """It has `steps`: one call each, through the same buffers."""
+    buffers: Mapping[str, Buffer]
+    """Their order is part of a case's digest."""
+    refusal: Callable[[Any, Target], str | None]
+    _: KW_ONLY
+    returns: Mapping[str, Returns] = field(default_factory=dict)
+    fixed: Mapping[str, Callable[[Any], object]] = field(default_factory=dict)
+    """The other inputs, from the case."""
+    stepwise: Mapping[str, Callable[[Any, int], object]] = field(default_factory=dict)
+    """Those that depend on the step too. A graph is captured for each set of their values."""
+    features: tuple[str, ...] = ()
+    keywords: type[Keywords] = KernelKeywords
+    rows: str = "rows"
+    """What a batch is made of."""
+    row_inputs: tuple[str, ...] = ()
+    """The buffers whose other rows should not matter to a row's result."""
+    exact: bool = False
+    """One result is right, so there is nothing to ask about its bits."""
+
+    def contract(self) -> Contract:
+        fixed = (*self.fixed, "device")
+        return Contract(
+            name=self.name,
+            inputs=(*self.buffers, *self.stepwise, *fixed),
+            fixed_inputs=fixed,
+            features=self.features,
+            keywords=self.keywords,
+            case=self.case,
+            trial="pytest_dsv4.contracts.trial:Trial",
+            refusal=self.refusal,
+        )
+
+    def part(self, name: str) -> Any:
+        return importlib.import_module(f"{__package__}.{self.name}.{name}")
+
+
+@functools.cache
+def find_kernel(contract: str) -> Kernel | None:
+    """None for a chain, or for host logic."""
+    return vars(importlib.import_module(f"{__package__}.{contract}")).get("KERNEL")
+
+
+def shape_of(axes: str, case: Case) -> tuple[int, ...]:
+    return tuple(int(axis) if axis.isdecimal() else getattr(case, axis) for axis in axes.split())

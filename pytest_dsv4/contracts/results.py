@@ -1,0 +1,66 @@
+"""Takes what a target returned, as its kernel's declaration describes it."""
+
+from __future__ import annotations
+
+import math
+
+import torch
+
+from pytest_dsv4.contracts.buffers import Buffers, Tensors
+from pytest_dsv4.contracts.kernel import Kernel, Reads, shape_of
+from pytest_dsv4.core.errors import AdapterError, Violation
+
+
+def take_outputs(buffers: Buffers, returned: object) -> Tensors:
+    """Copies of all that a call produced. This runs inside the graph."""
+    kernel = buffers.kernel
+    tensors = _named(kernel, returned) if kernel.returns else {}
+    for name, tensor in tensors.items():
+        if tensor.device.type != buffers.device.type:
+            raise AdapterError(f"{name} is on {tensor.device}, and the inputs are not")
+    written = (name for name, role in buffers.roles.items() if not isinstance(role, Reads))
+    outputs = {name: buffers.guarded[name].tensor for name in written} | tensors
+    copies = {name: tensor.detach().clone() for name, tensor in outputs.items()}
+    with torch.inference_mode():  # or recycled memory would pass for the next result
+        for name, tensor in tensors.items():
+            if not kernel.returns[name].kept:
+                is_float = tensor.is_floating_point()
+                tensor.fill_(math.nan if is_float else torch.iinfo(tensor.dtype).max)
+    return copies
+
+
+def expect_shapes(buffers: Buffers, outputs: Tensors, when: str) -> None:
+    for name, role in buffers.kernel.returns.items():
+        if role.axes is not None and name in outputs:
+            got, due = tuple(outputs[name].shape), shape_of(role.axes, buffers.case)
+            if got != due:
+                raise Violation("wrong", f"{when}{name} has shape {got}, not {due}")
+
+
+def _named(kernel: Kernel, returned: object) -> Tensors:
+    roles = kernel.returns
+    parts = (
+        tuple(returned) if isinstance(returned, tuple | list) and len(roles) > 1 else (returned,)
+    )
+    given = dict(zip(roles, parts, strict=False))
+    tensors = {
+        name: part for name, part in given.items() if _numbers_in(part) == roles[name].numbers
+    }
+    absent = {name for name, role in roles.items() if role.optional and given.get(name) is None}
+    if len(parts) > len(roles) or {*tensors, *absent} != roles.keys():
+        due = ", then ".join(
+            f"{'perhaps ' * role.optional}{name}, a tensor of {role.numbers}"
+            for name, role in roles.items()
+        )
+        got = ", ".join(str(getattr(part, "dtype", type(part).__name__)) for part in parts)
+        got = f"({got})" if parts[1:] else got
+        raise AdapterError(f"{kernel.name} targets return {due}; this one returned {got}")
+    return tensors
+
+
+def _numbers_in(part: object) -> str | None:
+    if not isinstance(part, torch.Tensor) or part.layout != torch.strided:
+        return None
+    if part.dtype == torch.bool or part.is_complex():
+        return None
+    return "floats" if part.is_floating_point() else "integers"

@@ -1,0 +1,1 @@
+"""Writes a failing kernel check as plain Python, which needs only torch and the target."""
