@@ -1,11 +1,13 @@
 """Each repair to Triton's interpreter, against torch."""
 
+import importlib
 import math
 
 import pytest
 import torch
 import triton
 import triton.language as tl
+from triton.language.extra import cuda, libdevice
 from triton.runtime.errors import InterpreterError
 
 from pytest_dsv4.harness.cpu import intrinsics
@@ -85,7 +87,7 @@ def test_it_matches_torch(name):
 
 
 @pytest.mark.parametrize("name", intrinsics._MATHS)
-@pytest.mark.parametrize("module", [tl.extra.libdevice, tl.extra.cuda.libdevice])
+@pytest.mark.parametrize("module", [libdevice, cuda.libdevice])
 def test_libdevice_matches_torch(module, name):
     expected = getattr(torch, name)(A.abs().double()).float()
     assert apply(lambda a, b: getattr(module, name)(a), A.abs(), B, A).equal(expected)
@@ -97,10 +99,11 @@ def test_the_rest_of_libdevice_is_not_run_and_not_blamed():
     assert isinstance(raised.value.__cause__, Unsupported)
 
 
-def test_a_kernel_runs_through_pdls_instructions():
+@pytest.mark.parametrize("module", [cuda, importlib.import_module("triton.language.extra.cuda")])
+def test_a_kernel_runs_through_pdls_instructions(module):
     def copy(a, b):
-        tl.extra.cuda.gdc_wait()
-        tl.extra.cuda.gdc_launch_dependents()
+        module.gdc_wait()
+        module.gdc_launch_dependents()
         return a
 
     assert apply(copy, A, B, A).equal(A)

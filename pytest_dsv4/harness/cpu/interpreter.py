@@ -12,72 +12,89 @@ from typing import Any
 
 import numpy as np
 import torch
+import triton
 import triton.language as tl
 from triton.runtime import interpreter
-from triton.runtime.autotuner import Autotuner
 
-from . import intrinsics, type_caches
+from . import intrinsics, patching, type_caches
 from .errors import CannotRepair
+from .patching import Patch, keep, replace, wrap
 
 launches = 0
 """How many kernels this process has interpreted."""
 programs = 0
 """How many programs of them."""
 
-_Builder = interpreter.InterpreterBuilder
-_Handle = interpreter.TensorHandle
-
 
 @functools.cache
 def repair() -> None:
-    if not isinstance(tl.zeros, interpreter.InterpretedFunction):
+    if isinstance(tl.zeros, triton.JITFunction):
         raise CannotRepair(
             "Triton was imported before the CPU lane could turn its interpreter on; "
             "set TRITON_INTERPRET=1, or drop --dsv4-in-process"
         )
-    _Builder.create_histogram = _histogram
-    _Builder.create_maxnumf = lambda self, a, b: self.binary_op(a, b, np.fmax)
-    _Builder.create_minnumf = lambda self, a, b: self.binary_op(a, b, np.fmin)
-    _Builder.get_bf16 = lambda self, value: _to_bf16(np.array([value], dtype=np.float32))
-    _wrap(_Builder, "get_all_ones_value", _all_ones)
-    _wrap(_Builder, "set_grid_idx", _next_program)
-    _wrap(_Builder, "cast_impl", _cast)
-    _wrap(_Builder, "create_fp_to_fp", _convert)
-    _wrap(_Builder, "binary_op", _binary)
-    _wrap(_Builder, "create_fma", _fma)
-    _wrap(_Builder, "create_dot", _dot)
-    _wrap(interpreter.ReduceOps, "sum", _sum)
-    _wrap(interpreter.ScanOps, "cumsum", _cumsum)
-    _wrap(interpreter, "_patch_lang_tensor", _patch_tensor)
-    _wrap(interpreter, "_patch_lang", _patch_once_per_launch)
-    _wrap(interpreter.GridExecutor, "__call__", _launch)
-    _wrap(Autotuner, "run", _first_config)
-    intrinsics.install()
-    type_caches.install()
+    patching.apply(_table())
     # Engines ask this, and a torch with no GPU raises.
     torch.cuda.is_current_stream_capturing = lambda: False
-    # The overflow checks end in an assertion that is off outside debug mode, and triple the time.
-    builder = interpreter.interpreter_builder
-    builder.options = dataclasses.replace(builder.options, sanitize_overflow=False)
 
 
-def _wrap(owner: Any, name: str, wrapper: Callable[..., Any]) -> None:
-    original = getattr(owner, name)
-    setattr(owner, name, lambda *args, **kwargs: wrapper(original, *args, **kwargs))
+def _table() -> dict[str, dict[str, Patch]]:
+    pdl = {name: replace(intrinsics.noting(name)) for name in ("gdc_wait", "gdc_launch_dependents")}
+    return {
+        "triton.runtime.interpreter": {
+            "TensorHandle": keep,
+            "_LangPatchScope": keep,
+            "_get_np_dtype": type_caches.remembering_dtypes,
+            "_patch_lang": wrap(_patch_once_per_launch),
+            "_patch_lang_tensor": wrap(_patch_tensor),
+        },
+        "triton.runtime.interpreter.InterpreterBuilder": {
+            "binary_op": wrap(_binary),
+            "cast_impl": wrap(_cast),
+            "create_dot": wrap(_dot),
+            "create_fma": wrap(_fma),
+            "create_fp_to_fp": wrap(_convert),
+            "create_histogram": replace(_histogram),
+            "create_maxnumf": replace(lambda self, a, b: self.binary_op(a, b, np.fmax)),
+            "create_minnumf": replace(lambda self, a, b: self.binary_op(a, b, np.fmin)),
+            "get_all_ones_value": wrap(_all_ones),
+            "get_bf16?": replace(lambda self, value: _to_bf16([value])),
+            "set_grid_idx": wrap(_next_program),
+        },
+        # Overflow checks triple the time, and end in an assertion that is off outside debug mode.
+        "triton.runtime.interpreter.interpreter_builder": {
+            "options": functools.partial(dataclasses.replace, sanitize_overflow=False)
+        },
+        "triton.runtime.interpreter.InterpreterOptions": {"sanitize_overflow": keep},
+        "triton.runtime.interpreter.ReduceOps": {"sum": wrap(_sum)},
+        "triton.runtime.interpreter.ScanOps": {"cumsum": wrap(_cumsum)},
+        "triton.runtime.interpreter.GridExecutor": {"__call__": wrap(_launch)},
+        "triton.runtime.autotuner.Autotuner": {"run": wrap(_first_config)},
+        "triton.language.core.block_type": {"__init__": type_caches.remembering_blocks},
+        "triton.language.core.tensor": {"__init__": type_caches.remembering_shapes},
+        "triton.language.extra.libdevice": {"exp": keep},  # nothing else imports it
+        "triton.language.extra": {"libdevice": intrinsics.with_maths},
+        # Triton loads this package twice: as an attribute, and for `import`.
+        "triton.language.extra:cuda": {"libdevice": intrinsics.with_maths, **pdl},
+        "triton.language.extra.cuda": {"libdevice": intrinsics.with_maths, **pdl},
+        "triton.language.extra.cuda.gdc": pdl,
+    }
 
 
 def _histogram(self: Any, data: Any, bins: int, mask: Any) -> Any:
     """It counts a value equal to `bins` in the last bin."""
     values = data.data if mask is None else data.data[mask.data]
     values = values[(values >= 0) & (values < bins)].astype(np.int64)
-    return _Handle(np.bincount(values, minlength=bins).astype(np.int32), tl.int32)
+    return interpreter.TensorHandle(np.bincount(values, minlength=bins).astype(np.int32), tl.int32)
 
 
 def _all_ones(original: Callable[..., Any], self: Any, dtype: Any) -> Any:
     """`~` on an unsigned integer raises."""
     if not dtype.scalar.is_int_unsigned() or dtype.scalar.is_bool():
         return original(self, dtype)
-    return _Handle(~np.zeros(1, dtype=interpreter._get_np_dtype(dtype.scalar)), dtype.scalar)
+    return interpreter.TensorHandle(
+        ~np.zeros(1, dtype=interpreter._get_np_dtype(dtype.scalar)), dtype.scalar
+    )
 
 
 def _convert(original: Callable[..., Any], self: Any, source: Any, dtype: Any, *rest: Any) -> Any:
@@ -85,7 +102,9 @@ def _convert(original: Callable[..., Any], self: Any, source: Any, dtype: Any, *
     if source.dtype.scalar != tl.float8e4nv:
         return original(self, source, dtype, *rest)
     values = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn).float().numpy()
-    return self.cast_impl(_Handle(values[source.data.view(np.uint8)], tl.float32), dtype)
+    return self.cast_impl(
+        interpreter.TensorHandle(values[source.data.view(np.uint8)], tl.float32), dtype
+    )
 
 
 def _first_config(original: Callable[..., Any], self: Any, *args: Any, **kwargs: Any) -> Any:
@@ -104,12 +123,14 @@ def _is_bf16(handle: Any) -> bool:
 def _widen(handle: Any) -> Any:
     if not _is_bf16(handle):
         return handle
-    return _Handle((handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32)
+    return interpreter.TensorHandle(
+        (handle.data.astype(np.uint32) << 16).view(np.float32), tl.float32
+    )
 
 
 def _to_bf16(data: Any) -> Any:
     rounded = torch.from_numpy(np.array(data, dtype=np.float32)).bfloat16()
-    return _Handle(rounded.view(torch.int16).numpy().view(np.uint16), tl.bfloat16)
+    return interpreter.TensorHandle(rounded.view(torch.int16).numpy().view(np.uint16), tl.bfloat16)
 
 
 def _cast(original: Callable[..., Any], self: Any, source: Any, dtype: Any) -> Any:
@@ -121,7 +142,7 @@ def _cast(original: Callable[..., Any], self: Any, source: Any, dtype: Any) -> A
 def _binary(original: Callable[..., Any], self: Any, a: Any, b: Any, op: Any) -> Any:
     result = original(self, _widen(a), _widen(b), op)
     if result.data.dtype == np.bool_:  # it keeps the operands' type, which a broadcast restores
-        return _Handle(result.data, tl.int1)
+        return interpreter.TensorHandle(result.data, tl.int1)
     return _to_bf16(result.data) if _is_bf16(a) else result
 
 

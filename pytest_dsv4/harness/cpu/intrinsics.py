@@ -8,8 +8,7 @@ from typing import Any
 
 import numpy as np
 import triton.language as tl
-from triton.language.extra import cuda, libdevice
-from triton.runtime.interpreter import TensorHandle
+from triton.runtime import interpreter
 
 from .errors import Unsupported
 
@@ -29,15 +28,16 @@ _MATHS: dict[str, Callable[[Any], Any]] = {
 }
 
 
-def install() -> None:
-    # Launches run one after another, so there is nothing to wait for.
-    for name in ("gdc_wait", "gdc_launch_dependents"):
-        for module in (cuda, cuda.gdc):
-            setattr(module, name, functools.partial(executed.add, name))
-    for module in (libdevice, cuda.libdevice):
-        for name, function in list(vars(module).items()):
-            if getattr(function, "__module__", None) == module.__name__:
-                setattr(module, name, functools.partial(_elementwise, name))
+def noting(name: str) -> Callable[[], None]:
+    """Launches run one after another, so there is nothing to wait for."""
+    return functools.partial(executed.add, name)
+
+
+def with_maths(libdevice: Any) -> Any:
+    for name, function in list(vars(libdevice).items()):
+        if getattr(function, "__module__", None) == libdevice.__name__:
+            setattr(libdevice, name, functools.partial(_elementwise, name))
+    return libdevice
 
 
 def _elementwise(name: str, *arguments: Any) -> Any:
@@ -46,4 +46,4 @@ def _elementwise(name: str, *arguments: Any) -> Any:
     (values,) = arguments
     data = values.handle.data
     rounded = _MATHS[name](data.astype(np.float64)).astype(data.dtype)
-    return tl.tensor(TensorHandle(rounded, values.dtype.scalar), values.type)
+    return tl.tensor(interpreter.TensorHandle(rounded, values.dtype.scalar), values.type)

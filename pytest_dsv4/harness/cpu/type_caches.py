@@ -10,19 +10,12 @@ from collections.abc import Callable
 from typing import Any
 
 from triton.language import core
-from triton.runtime import interpreter
 
 _BLOCK_ATTRIBUTES = {"element_ty", "shape", "numel", "name"}
 _TENSOR_ATTRIBUTES = {"handle", "shape", "numel", "type", "dtype"}
 
 
-def install() -> None:
-    interpreter._get_np_dtype = _remembering_dtypes(interpreter._get_np_dtype)
-    core.block_type.__init__ = _remembering_blocks(core.block_type.__init__)
-    core.tensor.__init__ = _remembering_shapes(core.tensor.__init__)
-
-
-def _remembering_dtypes(original: Callable[..., Any]) -> Callable[..., Any]:
+def remembering_dtypes(original: Callable[..., Any]) -> Callable[..., Any]:
     known: dict[str, Any] = {}
 
     def numpy_dtype(dtype: Any) -> Any:
@@ -34,7 +27,7 @@ def _remembering_dtypes(original: Callable[..., Any]) -> Callable[..., Any]:
     return numpy_dtype
 
 
-def _remembering_blocks(original: Callable[..., None]) -> Callable[..., None]:
+def remembering_blocks(original: Callable[..., None]) -> Callable[..., None]:
     known: dict[tuple[object, ...], dict[str, object]] = {}
 
     def initialise(self: Any, element_ty: Any, shape: Any) -> None:
@@ -50,7 +43,7 @@ def _remembering_blocks(original: Callable[..., None]) -> Callable[..., None]:
     return initialise
 
 
-def _remembering_shapes(original: Callable[..., None]) -> Callable[..., None]:
+def remembering_shapes(original: Callable[..., None]) -> Callable[..., None]:
     known: dict[str, dict[str, object]] = {}
 
     def initialise(self: Any, handle: Any, type: Any) -> None:
