@@ -23,16 +23,19 @@ from pytest_dsv4.harness.search.search import Budget, Search
 
 _DRAWING = "drawing the case"
 _STAGES = {
-    "making guarded buffers": ["contracts.topk.tensors.Buffers.__init__"],
-    "making scores": ["contracts.topk.tensors.Buffers.stage"],
-    "calling the target": ["harness.subject.Subject.call", "harness.subject.Subject._drain"],
-    "checking guards": ["harness.stepping.check_all"],
+    "making guarded buffers": ["contracts.buffers.Buffers.__init__"],
+    "making scores": ["contracts.buffers.Buffers.stage"],
+    "calling the target": [
+        "harness.run.subject.Subject.call",
+        "harness.run.subject.Subject._drain",
+    ],
+    "checking guards": ["contracts.buffers.check_all"],
     "the oracle": [
         f"contracts.topk.oracle.Selection.expect_{what}"
         for what in ("exact", "exact_or_in_range", "ties_to", "same_bits")
     ],
-    "capturing graphs": ["harness.graphs.capture"],
-    "the rest of the worker": ["harness.service.Service.judge"],
+    "capturing graphs": ["harness.run.graphs.capture"],
+    "the rest of the worker": ["harness.process.service.Service.judge"],
 }
 
 

@@ -1,7 +1,10 @@
 """The cases that clauses generate, for tests of the strategies themselves."""
 
 import hypothesis
+import torch
 
+from pytest_dsv4.contracts.buffers import Buffers
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Scope, clauses_of
 
 
@@ -24,3 +27,10 @@ def all_cases(target, device, count):
         if not clause.obstacle(scope):
             for case in (*generated(clause, scope, count), *clause.pinned(scope)):
                 yield clause, case
+
+
+def staged(contract, case, step=0, device="cpu"):
+    """The tensors of one step, by name."""
+    buffers = Buffers(find_kernel(contract), case, torch.device(device))
+    buffers.stage(step)
+    return buffers.staged

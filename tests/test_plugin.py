@@ -252,7 +252,10 @@ def test_a_probe_that_a_release_lacks_is_told_from_one_that_has_moved(repo, else
 @pytest.mark.parametrize(
     ("source", "expected"),
     [
-        (FIVE_LINES.replace("(scores, l", "(score, l", 1), "valid: scores, lengths, out, k,"),
+        (
+            FIVE_LINES.replace("(scores, l", "(score, l", 1),
+            "valid: scores, out, lengths, row_starts,",
+        ),
         (FIVE_LINES.replace("devices=", "device="), "did you mean 'devices'?); valid: alignment,"),
         ("def oops(:", "targets.py failed to import: SyntaxError"),
         ("import absent", "No module named 'absent' (at "),

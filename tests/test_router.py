@@ -1,24 +1,21 @@
 """The router's and the launch's strategies, and what a user's own targets meet."""
 
 import functools
-import hashlib
 
 import pytest
 import torch
-from generating import all_cases, generated
-from pytest_dsv4.contracts.router.tensors import Buffers
+from generating import all_cases, generated, staged
 
 import pytest_dsv4 as dsv4
+from pytest_dsv4.contracts.fingerprints import fingerprint
 from pytest_dsv4.contracts.router.cases import MAX_ROWS
 from pytest_dsv4.contracts.router.limits import refusal
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.harness.process.worker import Worker
-from pytest_dsv4.harness.run.bits import as_integers
 from pytest_dsv4.harness.search.search import Budget, Search
 
 CLAUSES = clauses_of("router")
-CPU = torch.device("cpu")
 
 
 def router(**keywords):
@@ -44,13 +41,12 @@ def test_cases_keep_to_the_limits(name):
 
 def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
     for clause, case in all_cases(TARGETS["everything"], "cpu", 8):
-        buffers = Buffers(case, CPU)
-        buffers.stage(0)
-        live = buffers.logits.staged[: case.steps[0].live].float()
+        inputs = staged("router", case)
+        live = inputs["logits"][: case.steps[0].live].float()
         if clause.level != "hardened" and live.numel():
             assert live.topk(case.top_k).values.min() >= -2.1, (clause.id, case.describe())
             assert live.max() < 88, (clause.id, case.describe())
-            assert buffers.bias.staged.abs().max() <= 8 or clause.id == "router.bias-tie-rule"
+            assert inputs["bias"].abs().max() <= 8 or clause.id == "router.bias-tie-rule"
 
 
 def test_the_gpu_lane_reaches_every_shape_and_type():
@@ -66,10 +62,9 @@ def test_tie_cases_tie_at_the_last_rank():
         cases = generated(CLAUSES[name], Scope(TARGETS["everything"], "cpu", "ci"), 30)
         tied = 0
         for case in cases:
-            buffers = Buffers(case, CPU)
-            buffers.stage(0)
-            scores = torch.nn.functional.softplus(buffers.logits.staged.float()).sqrt()
-            keys = (scores + buffers.bias.staged).topk(case.top_k + 1).values
+            inputs = staged("router", case)
+            scores = torch.nn.functional.softplus(inputs["logits"].float()).sqrt()
+            keys = (scores + inputs["bias"]).topk(case.top_k + 1).values
             tied += bool((keys[:, -1] == keys[:, -2]).any())
         assert tied > 0.7 * len(cases), name
 
@@ -77,10 +72,7 @@ def test_tie_cases_tie_at_the_last_rank():
 @pytest.mark.gpu
 def test_a_case_has_the_same_bits_on_a_gpu():
     def digest(case, device):
-        buffers = Buffers(case, torch.device(device))
-        buffers.stage(0)
-        parts = (as_integers(b.wholes[0]).cpu().numpy() for b in (buffers.logits, buffers.bias))
-        return hashlib.sha256(b"".join(part.tobytes() for part in parts)).digest()
+        return fingerprint(device, "router", case)
 
     for _, case in all_cases(TARGETS["everything"], "cpu", 5):
         assert digest(case, "cuda") == digest(case, "cpu"), case.describe()

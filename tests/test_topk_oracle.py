@@ -7,9 +7,9 @@ import pytest
 import torch
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.kernel import POISON
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.harness.run.guards import POISON
 
 
 def selection(scores, out, count=None, start=0, **paging):
@@ -103,6 +103,6 @@ def test_picks_are_mapped_back_through_the_page_table(out, legal):
 def test_a_change_of_order_is_told_from_a_change_of_set():
     judged = selection([1.0, 1.0, 1.0], [0, 1])
     with pytest.raises(Violation, match="the order differs"):
-        judged.expect_same_bits(torch.tensor([[1, 0]], dtype=torch.int32), "before")
+        judged.expect_same_bits(selection([1.0] * 3, [1, 0]), "before")
     with pytest.raises(Violation, match="the set differs"):
-        judged.expect_same_bits(torch.tensor([[0, 2]], dtype=torch.int32), "before")
+        judged.expect_same_bits(selection([1.0] * 3, [0, 2]), "before")

@@ -6,7 +6,7 @@ from typing import get_args
 
 import pytest
 import torch
-from pytest_dsv4.contracts.topk.tensors import Buffers
+from generating import staged
 
 from pytest_dsv4.contracts.topk.cases import Place, Row, Scores, TopkCase
 from pytest_dsv4.contracts.topk.values import expand
@@ -28,10 +28,8 @@ def test_stored_cases_keep_their_bits(device):
     digest = hashlib.sha256()
     for dtype in ("float32", "bfloat16"):
         case = TopkCase(512, 5010, 5016, 5000, (rows, rows), dtype, "inf", True, 16, seed=7)
-        buffers = Buffers(case, torch.device(device))
-        buffers.stage(1)
-        for buffer in buffers.all:
-            digest.update(as_integers(buffer.staged).cpu().numpy().tobytes())
+        for tensor in staged("topk", case, 1, device).values():
+            digest.update(as_integers(tensor).cpu().numpy().tobytes())
     assert digest.hexdigest()[:16] == "920fbe3d300d7646"
 
 
@@ -78,7 +76,5 @@ def test_winners_lie_where_they_are_placed(place, winners):
 
 def test_what_lies_outside_a_row_would_win():
     case = TopkCase(8, 100, 104, 100, ((Row(50, "huge", start=10),),), windows=True)
-    buffers = Buffers(case, torch.device("cpu"))
-    buffers.stage(0)
-    row = buffers.scores.staged.as_strided((104,), (1,))
+    row = staged("topk", case)["scores"].as_strided((104,), (1,))
     assert torch.cat((row[:10], row[60:])).min() > row[10:60].max()

@@ -52,14 +52,14 @@ class Buffers:
         sizes = {name: role.in_use for name, role in self.roles.items() if role.in_use}
         return {name: of(self.case, step) for name, of in {**sizes, **self.kernel.stepwise}.items()}
 
-    def writable_parts(self) -> Tensors:
-        """Masks, for the outputs that the staged step may write only in part."""
-        may_write = getattr(self.kernel.part("oracle"), "may_write", None)
-        return may_write(self.case, self.step, self.staged) if may_write else {}
+    def mark_what_is_writable(self) -> None:
+        """For the outputs that the staged step may write only in part."""
+        if may_write := getattr(self.kernel.part("oracle"), "may_write", None):
+            for name, mask in may_write(self.case, self.step, self.staged).items():
+                self.guarded[name].writable = mask
 
     def check(self) -> None:
-        for name, mask in self.writable_parts().items():
-            self.guarded[name].writable = mask
+        self.mark_what_is_writable()
         check_all(list(self.guarded.values()))
 
     def _allocate(self, name: str, role: Buffer) -> Guarded:

@@ -19,7 +19,6 @@ from pytest_dsv4.plugin.outline import Outline
 from pytest_dsv4.plugin.settings import Settings
 from pytest_dsv4.plugin.tally import Tally
 from pytest_dsv4.report.folder import write_report
-from pytest_dsv4.report.known_writing import update_known
 from pytest_dsv4.report.message import one_line, repeating
 from pytest_dsv4.report.reports import Report
 from pytest_dsv4.report.results import Result
@@ -101,6 +100,8 @@ class Summary:
 
     def _write_files(self, tally: Tally, why_partial: str) -> None:
         if path := self._settings.write_known:
+            from pytest_dsv4.report.known_writing import update_known  # no other run needs tomlkit
+
             try:
                 written, dropped = update_known(path, tally.finished())
                 counts = f"{written} written, {dropped} dropped"

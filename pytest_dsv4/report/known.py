@@ -74,11 +74,6 @@ def parse_known(text: str, folder: Path) -> KnownFailures:
     return known
 
 
-def keys_in(text: str) -> list[Key]:
-    """The entries that some part of a file touches."""
-    return [key for key, _ in _entries(_parse(text))]
-
-
 def _parse(text: str) -> dict[str, Any]:
     require(not _ENDLESS_KEY.search(text), "a key has too many parts")
     try:

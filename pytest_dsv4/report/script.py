@@ -126,7 +126,8 @@ def _whole(
 
 
 def _comments(result: Result) -> str:
-    lines = (failure_message(result).partition("\n")[0], result.rule, one_line(result.detail)[:400])
+    seen = textwrap.shorten(one_line(result.detail), 180)
+    lines = (failure_message(result).partition("\n")[0], result.rule, seen)
     wrapped = (part for line in lines for part in textwrap.wrap(one_line(line), 98))
     # On one of the first two lines, Python would take this for the file's encoding.
     return (

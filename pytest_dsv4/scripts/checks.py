@@ -74,7 +74,7 @@ class Checks:
         if script.checks_shapes:
             script.add(*(f"assert {variables[n]}.shape == {s}" for n, s in self._shapes.items()))
         if buffer := trial.buffers.guarded.get(script.watched):
-            trial.buffers.check()  # which learns what this step may write
+            trial.buffers.mark_what_is_writable()
             protected = script.tensors.value("protected", buffer.protected())
             script.add(
                 f"protected = {protected}.to(memory.device)",
@@ -97,7 +97,7 @@ class Checks:
         call = Call(trial.case, buffers.step, trial.subject.target, buffers.staged, {}, "")
         known = {**script.assertions.known(call), "ties": rule}
         absent = {name for name, value in {**buffers.inputs(), **known}.items() if value is None}
-        body = definition_of(script.assertions.assert_right, absent).body
+        body = definition_of(script.assertions.assert_right, absent, comments=True).body
         used = [name for name in script.asserted_names if name in names_read_by(*body)]
         arguments = {name: self._argument(name, known) for name in used}
         script.asserted.append((script.add(), arguments, body))

@@ -33,8 +33,8 @@ class Glue:
     def _copy(self, code: Any) -> None:
         names = vars(sys.modules[code.__module__])
         definition = definition_of(code, self._absent)
-        kept = (each for each in definition.decorator_list if "cache" not in ast.unparse(each))
-        definition.decorator_list = [] if declaration(code) else list(kept)
+        if declaration(code):
+            definition.decorator_list = []
         _Resolver({**names, "self": self._target}).visit(definition)
         for name in names_read_by(definition):
             if name in names and name not in self._named:

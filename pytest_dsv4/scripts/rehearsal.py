@@ -32,8 +32,11 @@ class Rehearsal(Trial[Any, Checks]):
     def on(self, case: Any) -> Rehearsal:
         return Rehearsal(case, self.subject, self._script)
 
-    def plan(self) -> None:
-        """Only a capture or a replay follows, and each of those writes its own."""
+    def warm_up(self, step: int, late: Sequence[str] = ()) -> None:
+        if late:  # no operator of torch's releases its dependents early
+            raise NotPlain
+        self.buffers.stage(step, for_capture=True)
+        self._call()
 
     def result(self, when: str) -> Checks:
         self._results[self.buffers.step] = result = Checks(self, self._script, self._variables)
@@ -91,10 +94,6 @@ class Rehearsal(Trial[Any, Checks]):
         turn += ["with torch.cuda.stream(torch.cuda.Stream()):", *indented(work)]
         script.add("for _ in range(3):  # the first turn loads kernels, which waits for the GPU")
         script.add(*indented([*turn, "torch.cuda.synchronize()"]))
-
-    def _publish_late(self, names: Sequence[str]) -> None:
-        if names:  # no operator of torch's releases its dependents early
-            raise NotPlain
 
     def _fill(self, names: Iterable[str]) -> list[str]:
         """Make the script's buffers hold the staged step."""

@@ -16,11 +16,11 @@ class NotPlain(Exception):
     """The check cannot be written out, so its script replays it through the package."""
 
 
-def definition_of(code: Any, absent: Collection[str]) -> Definition:
+def definition_of(code: Any, absent: Collection[str], comments: bool = False) -> Definition:
     """Without annotations, docstrings, or what it does only `if NAME is not None`."""
     text = textwrap.dedent(inspect.getsource(code))
-    # A comment on a line of its own survives the syntax tree as a call.
-    text = re.sub(r"(?m)^( +)# (.*)$", lambda found: f"{found[1]}_comment({found[2]!r})", text)
+    if comments:  # between statements, one survives the syntax tree as a call
+        text = re.sub(r"(?m)^( +)# (.*)$", lambda found: f"{found[1]}_comment({found[2]!r})", text)
     (definition,) = _Plain(absent).visit(ast.parse(text)).body
     assert isinstance(definition, Definition)
     return definition

@@ -5,9 +5,10 @@ they import. A release that is not there is skipped; tox fetches those that a CP
 $DSV4_PROFILE replaces the default profile.
 """
 
-import importlib
+import copy
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -16,22 +17,20 @@ from pathlib import Path
 import pytest
 import torch
 
-from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.contracts.buffers import Buffers
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.validation import build
-from pytest_dsv4.harness.run.guards import Guarded
 
 HERE = Path(__file__).parent
 
 
 def tensors_of(contract, case):
     """A case's fields, with each step's recipes replaced by the tensors that they stand for."""
-    module = importlib.import_module(f"pytest_dsv4.contracts.{contract}.tensors")
-    buffers = module.Buffers(build(find_contract(contract).case, case), torch.device("cpu"))
-    guarded = [buffer for buffer in vars(buffers).values() if isinstance(buffer, Guarded)]
-    steps = []
+    kernel = find_kernel(contract)
+    buffers, steps = Buffers(kernel, build(kernel.case, case), torch.device("cpu")), []
     for step in range(len(case["steps"])):
         buffers.stage(step)
-        steps.append({buffer.name: buffer.staged.clone() for buffer in guarded})
+        steps.append({name: buffer.staged.clone() for name, buffer in buffers.guarded.items()})
     return {**case, "steps": steps}
 
 
@@ -40,13 +39,25 @@ class Release:
         root = Path(os.environ.get("DSV4_RELEASES", "")).resolve()
         if not (root / name).is_dir():
             pytest.skip(f"{name} is not under $DSV4_RELEASES")
-        self.name, self.reports = name, reports
+        self.name, self.reports, self.folder = name, reports, root / name
         path = [root / name, root / "deps", HERE / "site", os.environ.get("PYTHONPATH")]
         self.environment = {
             **os.environ,
             "PYTHONPATH": os.pathsep.join(map(str, filter(None, path))),
         }
         del self.environment["TRITON_INTERPRET"]
+
+    def edited(self, folder, file, old, new):
+        """A copy of the release, of links but for one file, in which `old` becomes `new`."""
+        shutil.copytree(self.folder, copied := folder / "edited", copy_function=os.symlink)
+        text = (copied / file).read_text()
+        assert old in text, f"{file} has changed"
+        (copied / file).unlink()
+        (copied / file).write_text(text.replace(old, new))
+        edited, path = copy.copy(self), self.environment["PYTHONPATH"]
+        edited.environment = {**self.environment, "PYTHONDONTWRITEBYTECODE": "1"}
+        edited.environment["PYTHONPATH"] = path.replace(str(self.folder), str(copied), 1)
+        return edited
 
     def verdicts(self, device, *arguments):
         """Results by target and clause, from generated cases alone. None may be an error."""

@@ -36,8 +36,8 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
     )
 
     script = results["vllm/native", "metadata.padding-requests"]["script_file"]
-    alone = [sys.executable, Path(__file__).parents[1] / "without_the_package.py", script]
-    runs = (subprocess.run(alone, env=release(n).environment, check=False) for n in PAIR)
+    command = [sys.executable, script]
+    runs = (subprocess.run(command, env=release(n).environment, check=False) for n in PAIR)
     assert [run.returncode for run in runs] == [1, 0]
 
 

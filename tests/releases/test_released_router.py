@@ -1,5 +1,9 @@
 """The suite's router and launch verdicts on released engines."""
 
+import subprocess
+import sys
+from pathlib import Path
+
 import pytest
 
 pytestmark = pytest.mark.release
@@ -64,3 +68,18 @@ def test_sglang_once_read_its_bias_before_the_wait(release, version, outcome):
     results = release(f"sglang-{version}").verdicts("cuda", f"--dsv4-target={target}", "-k", "pdl")
     assert results[target, "router.pdl-wait"]["outcome"] == "pass"
     assert results[target, "router.pdl-bias"]["outcome"] == outcome
+
+
+def test_the_script_for_low_logits_is_short_and_passes_with_a_stable_softplus(release, tmp_path):
+    engine, check = release("vllm-0.35.0"), ("vllm/router-triton", "router.low-logits")
+    results = engine.verdicts("cpu", f"--dsv4-target={check[0]}", "-k", check[1])
+    script = Path(results[check]["script_file"])
+    naive = "tl.log(1.0 + tl.exp(logits))"
+    stable = "tl.extra.libdevice.log1p(tl.exp(logits))"
+    fixed = engine.edited(
+        tmp_path, "vllm/model_executor/layers/fused_moe/router/dsv4_topk.py", naive, stable
+    )
+
+    assert len(script.read_text().splitlines()) < 60
+    alone = [sys.executable, Path(__file__).parents[1] / "without_the_package.py", script]
+    assert [subprocess.run(alone, env=e.environment).returncode for e in (engine, fixed)] == [1, 0]
