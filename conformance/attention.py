@@ -30,13 +30,7 @@ from pytest_dsv4.contracts.attention.strategies import (
 )
 from pytest_dsv4.contracts.drawing import one_of
 from pytest_dsv4.contracts.standard import each_matches, right, rule, standard_clauses
-from pytest_dsv4.core.clauses import (
-    allows,
-    claims,
-    clause,
-    feature,
-    rows_over,
-)
+from pytest_dsv4.core.clauses import allows, claims, clause, feature, rows_over
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.attention.oracle import Attended
@@ -60,7 +54,6 @@ output = rule(
     weight=0.5,
 )
 
-
 every_key = rule(
     "attention.every-key",
     "required",
@@ -68,7 +61,6 @@ every_key = rule(
     cases=Batches(full, full, least_k=512, cpu_tokens=(1,)),
     weight=0.25,
 )
-
 
 large_scores = rule(
     "attention.large-scores",
@@ -78,7 +70,6 @@ large_scores = rule(
     pinned=examples(*(one_token(Row(100, 128), shift=shift) for shift in (-1, 1))),
     weight=0.5,
 )
-
 
 sink = rule(
     "attention.sink",
@@ -101,7 +92,6 @@ masked_entries = rule(
     pinned=examples(one_token(Row(112, 128, "leading"))),
 )
 
-
 empty_rows = rule(
     "attention.empty-rows",
     "required",
@@ -110,7 +100,6 @@ empty_rows = rule(
     pinned=examples(one_token(Row(0, 128))),
     weight=0.5,
 )
-
 
 lengths = rule(
     "attention.lengths",
@@ -122,7 +111,6 @@ lengths = rule(
     weight=0.5,
 )
 
-
 wild_entries = rule(
     "attention.wild-entries",
     "hardened",
@@ -131,7 +119,6 @@ wild_entries = rule(
     needs=[feature("lengths"), allows("wild_past_lengths")],
     weight=0.25,
 )
-
 
 unnamed_slots = rule(
     "attention.unnamed-slots",
@@ -184,7 +171,6 @@ paged_cache = rule(
     weight=0.5,
 )
 
-
 page_stride = rule(
     "attention.page-stride",
     "required",
@@ -193,7 +179,6 @@ page_stride = rule(
     needs=[feature("paged_kv")],
     weight=0.25,
 )
-
 
 many_tokens = rule(
     "attention.many-tokens",

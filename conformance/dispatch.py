@@ -11,7 +11,6 @@ Each shape has a clause of its own, so that a report shows which releases a read
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from typing import TYPE_CHECKING
 
 from hypothesis import strategies as st
@@ -19,6 +18,7 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.dispatch.cases import DispatchCase, Question, Shape
 from pytest_dsv4.contracts.dispatch.limits import installed
 from pytest_dsv4.contracts.dispatch.strategies import OVERRIDDEN, Asking, grid, repeated
+from pytest_dsv4.contracts.standard import rule
 from pytest_dsv4.core.clauses import Clause, Level, allows, claims, clause, feature, takes
 
 if TYPE_CHECKING:
@@ -27,49 +27,52 @@ if TYPE_CHECKING:
 STUBS = allows("stubs")
 
 
-def on(shape: Shape, level: Level) -> Callable[[Callable[[DispatchTrial], None]], Clause]:
+def asking(dispatch: DispatchTrial) -> None:
+    dispatch.expect_legal_answers()
+
+
+def on(shape: Shape, level: Level, text: str) -> Clause:
     name = f"dispatch.{shape.replace('_', '-')}"
     needs = [installed if shape == "installed" else STUBS]
-    return clause(name, level, cases=Asking(shape), pinned=grid(shape), needs=needs)
+    return rule(name, level, text, asking, cases=Asking(shape), pinned=grid(shape), needs=needs)
 
 
 # The shapes of real releases
 
 
-@on("module_absent", "required")
-def module_absent(dispatch: DispatchTrial) -> None:
-    """With no SM120 module, as in FlashInfer 0.6.12, the answer is padded."""
-    dispatch.expect_legal_answers()
+module_absent = on(
+    "module_absent",
+    "required",
+    "With no SM120 module, as in FlashInfer 0.6.12, the answer is padded.",
+)
 
+early_pair_table = on(
+    "early_pair_table",
+    "required",
+    "On the table of 0.6.16, which lacks two top-k widths, native is said only for its pairs.",
+)
 
-@on("early_pair_table", "required")
-def early_pair_table(dispatch: DispatchTrial) -> None:
-    """On the table of 0.6.16, which lacks two top-k widths, native is said only for its pairs."""
-    dispatch.expect_legal_answers()
+pair_table = on(
+    "pair_table",
+    "required",
+    "On the table of 0.6.18, native is said for its pairs, up to the token limit.",
+)
 
+contains_envelope = on(
+    "contains_envelope",
+    "required",
+    "The table of 0.7.0, which cannot be iterated, is read without an exception.",
+)
 
-@on("pair_table", "required")
-def pair_table(dispatch: DispatchTrial) -> None:
-    """On the table of 0.6.18, native is said for its pairs, up to the token limit."""
-    dispatch.expect_legal_answers()
+iterable_envelope = on(
+    "iterable_envelope",
+    "required",
+    "The table of 0.7.1 and later is taken for what it contains, not for what it iterates.",
+)
 
-
-@on("contains_envelope", "required")
-def contains_envelope(dispatch: DispatchTrial) -> None:
-    """The table of 0.7.0, which cannot be iterated, is read without an exception."""
-    dispatch.expect_legal_answers()
-
-
-@on("iterable_envelope", "required")
-def iterable_envelope(dispatch: DispatchTrial) -> None:
-    """The table of 0.7.1 and later is taken for what it contains, not for what it iterates."""
-    dispatch.expect_legal_answers()
-
-
-@on("installed", "required")
-def on_installed(dispatch: DispatchTrial) -> None:
-    """The answers agree with the table of the FlashInfer that is installed."""
-    dispatch.expect_legal_answers()
+on_installed = on(
+    "installed", "required", "The answers agree with the table of the FlashInfer that is installed."
+)
 
 
 @clause(
@@ -86,41 +89,31 @@ def drift(dispatch: DispatchTrial) -> None:
 # Broken shapes
 
 
-@on("no_flashinfer", "required")
-def no_flashinfer(dispatch: DispatchTrial) -> None:
-    """With no FlashInfer at all, the answer is padded."""
-    dispatch.expect_legal_answers()
+no_flashinfer = on("no_flashinfer", "required", "With no FlashInfer at all, the answer is padded.")
 
+import_raises = on(
+    "import_raises",
+    "hardened",
+    "If importing FlashInfer raises, whatever the exception, the answer is padded.",
+)
 
-@on("import_raises", "hardened")
-def import_raises(dispatch: DispatchTrial) -> None:
-    """If importing FlashInfer raises, whatever the exception, the answer is padded."""
-    dispatch.expect_legal_answers()
+no_attribute = on("no_attribute", "hardened", "If the module has no table, the answer is padded.")
 
+no_max_heads = on(
+    "no_max_heads",
+    "hardened",
+    "With no `_DECODE_MAX_HEADS`, the answer is padded unless the envelope admits the pair.",
+)
 
-@on("no_attribute", "hardened")
-def no_attribute(dispatch: DispatchTrial) -> None:
-    """If the module has no table, the answer is padded."""
-    dispatch.expect_legal_answers()
+predicate_raises = on(
+    "predicate_raises", "hardened", "If asking the envelope raises, the answer is padded."
+)
 
-
-@on("no_max_heads", "hardened")
-def no_max_heads(dispatch: DispatchTrial) -> None:
-    """With no `_DECODE_MAX_HEADS`, the answer is padded unless the envelope admits the pair."""
-    dispatch.expect_legal_answers()
-
-
-@on("predicate_raises", "hardened")
-def predicate_raises(dispatch: DispatchTrial) -> None:
-    """If asking the envelope raises, the answer is padded."""
-    dispatch.expect_legal_answers()
-
-
-@on("table_of_triples", "hardened")
-def table_of_triples(dispatch: DispatchTrial) -> None:
-    """If the table's entries do not unpack as pairs, the answer is padded."""
-    dispatch.expect_legal_answers()
-
+table_of_triples = on(
+    "table_of_triples",
+    "hardened",
+    "If the table's entries do not unpack as pairs, the answer is padded.",
+)
 
 # Claims
 

@@ -41,7 +41,6 @@ context_lengths = rule(
     pinned=examples(example(2, ([10, 7], [2, 2], 4))),
 )
 
-
 long_contexts = rule(
     "metadata.long-contexts",
     "required",
@@ -52,7 +51,6 @@ long_contexts = rule(
     weight=0.5,
 )
 
-
 compress_ratio = rule(
     "metadata.compress-ratio",
     "required",
@@ -62,7 +60,6 @@ compress_ratio = rule(
     needs=[limits.compression],
 )
 
-
 shallow_steps = rule(
     "metadata.shallow-steps",
     "required",
@@ -70,7 +67,6 @@ shallow_steps = rule(
     cases=Decodes(one(batches.shallow), least_next_n=2),
     needs=[limits.drafts, limits.told_depth],
 )
-
 
 ragged_batches = rule(
     "metadata.ragged-batches",
@@ -82,7 +78,6 @@ ragged_batches = rule(
     ),
     needs=[limits.drafts, limits.ragged],
 )
-
 
 block_table = rule(
     "metadata.block-table",
@@ -123,7 +118,6 @@ padding_requests = rule(
     needs=[limits.padding],
 )
 
-
 short_lengths = rule(
     "metadata.short-lengths",
     "hardened",
@@ -138,7 +132,6 @@ short_lengths = rule(
     needs=[allows("short_lengths")],
 )
 
-
 token_padding = rule(
     "metadata.token-padding",
     "required",
@@ -147,7 +140,6 @@ token_padding = rule(
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
 )
-
 
 large_buckets = rule(
     "metadata.large-buckets",
@@ -159,7 +151,6 @@ large_buckets = rule(
     weight=0.5,
 )
 
-
 oversized_buckets = rule(
     "metadata.oversized-buckets",
     "hardened",
@@ -169,7 +160,6 @@ oversized_buckets = rule(
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
     weight=0.5,
 )
-
 
 only_padding = rule(
     "metadata.only-padding",
@@ -205,7 +195,6 @@ device_query_lengths = rule(
     pinned=examples(example(3, ([10, 20], [3, 1], 4), cpu_queries=(2, 2))),
     needs=[claims("device_query_lengths")],
 )
-
 
 varlen_graphs = rule(
     "metadata.varlen-graphs",

@@ -30,7 +30,13 @@ from pytest_dsv4.contracts.router.strategies import (
     examples,
     v4,
 )
-from pytest_dsv4.contracts.standard import each_matches, right, rule, standard_clauses
+from pytest_dsv4.contracts.standard import (
+    by_the_tie_rule,
+    each_matches,
+    right,
+    rule,
+    standard_clauses,
+)
 from pytest_dsv4.core.clauses import allows, claims, clause, feature, gpu, graphs, rows_over
 
 if TYPE_CHECKING:
@@ -53,14 +59,12 @@ top_experts = rule(
     pinned=examples(v4(Row("noise", 2), count=6)),
 )
 
-
 weights = rule(
     "router.weights",
     "required",
     "The weights are the scores over their sum, times the scale, as accurate as fp32 allows.",
     cases=Batches(BENIGN, ("zero",), scales=(1.5, 2.5, 1.0, 0.3)),
 )
-
 
 bias = rule(
     "router.bias",
@@ -69,7 +73,6 @@ bias = rule(
     cases=Batches(rows.small, ("noise", "steps", "negative")),
     pinned=examples(v4(Row("noise", 2), bias="noise")),
 )
-
 
 bias_precision = rule(
     "router.bias-precision",
@@ -80,7 +83,6 @@ bias_precision = rule(
     needs=[limits.float32_bias],
 )
 
-
 ties = rule(
     "router.ties",
     "required",
@@ -89,7 +91,6 @@ ties = rule(
     pinned=examples(v4(Row("tied", band=384)), v4(Row("tied", above=5, band=2))),
     weight=1.5,
 )
-
 
 bias_ties = rule(
     "router.bias-ties",
@@ -100,7 +101,6 @@ bias_ties = rule(
     weight=0.5,
 )
 
-
 near_ties = rule(
     "router.near-ties",
     "required",
@@ -109,7 +109,6 @@ near_ties = rule(
     pinned=examples(*(v4(Row("near", 1, 3, 8, ulps), count=4) for ulps in (1, 128))),
     weight=1.5,
 )
-
 
 bfloat16 = rule(
     "router.bfloat16",
@@ -120,7 +119,6 @@ bfloat16 = rule(
     needs=[limits.bfloat16],
 )
 
-
 low_logits = rule(
     "router.low-logits",
     "hardened",
@@ -129,7 +127,6 @@ low_logits = rule(
     pinned=examples(v4(Row("ramp", -21, 8)), RouterCase(1, 4, 2, (Step((Row("ramp", -21, 4),)),))),
 )
 
-
 high_logits = rule(
     "router.high-logits",
     "hardened",
@@ -137,7 +134,6 @@ high_logits = rule(
     cases=Batches(one_of(rows.high, rows.high, rows.finite_extremes)),
     pinned=examples(v4(Row("spike", 90, band=1))),
 )
-
 
 vanishing_scores = rule(
     "router.vanishing-scores",
@@ -148,7 +144,6 @@ vanishing_scores = rule(
     weight=0.5,
 )
 
-
 infinite_logits = rule(
     "router.infinite-logits",
     "hardened",
@@ -157,7 +152,6 @@ infinite_logits = rule(
     pinned=examples(v4(Row("minus-inf", band=382)), v4(Row("plus-inf", band=1))),
     needs=[allows("non_finite")],
 )
-
 
 nan_logits = rule(
     "router.nan-logits",
@@ -168,14 +162,12 @@ nan_logits = rule(
     needs=[allows("non_finite")],
 )
 
-
 extreme_bias = rule(
     "router.extreme-bias",
     "hardened",
     "A finite bias of any size orders the experts, and beats any filler.",
     cases=Batches(BENIGN, ("lowest", "huge", "lowest")),
 )
-
 
 non_finite_bias = rule(
     "router.non-finite-bias",
@@ -198,7 +190,6 @@ odd_experts = rule(
     needs=[limits.odd_experts],
 )
 
-
 many_rows = rule(
     "router.many-rows",
     "required",
@@ -213,7 +204,6 @@ many_rows = rule(
     weight=0.125,
 )
 
-
 padded_rows = rule(
     "router.padded-rows",
     "required",
@@ -223,7 +213,6 @@ padded_rows = rule(
     needs=[feature("live_rows")],
     weight=1.5,
 )
-
 
 packed = rule(
     "router.packed",
@@ -250,17 +239,14 @@ packed = rule(
 UNEQUAL = Batches(rows.small, ("noise",), steps=(2, 3), any_features=True)
 
 
-def behind_an_early_release(
-    router: Trial[RouterCase, Routing], bias_too: bool
-) -> Iterable[Routing]:
-    return router.given(pdl=True).replayed(late=("logits", "bias") if bias_too else ("logits",))
+def behind_an_early_release(router: Trial[RouterCase, Routing], bias: bool) -> Iterable[Routing]:
+    return router.given(pdl=True).replayed(late=("logits", "bias") if bias else ("logits",))
 
 
 @clause("router.pdl-wait", "required", cases=UNEQUAL, needs=[gpu, graphs], weight=0.5)
 def pdl_wait(router: Trial[RouterCase, Routing]) -> None:
     """The logits are not read before the kernel that writes them has ended, even under PDL."""
-    for routing in behind_an_early_release(router, bias_too=False):
-        routing.expect_right()
+    right(behind_an_early_release(router, bias=False))
 
 
 # Claims
@@ -275,34 +261,28 @@ def pdl_wait(router: Trial[RouterCase, Routing]) -> None:
 )
 def pdl_bias(router: Trial[RouterCase, Routing]) -> None:
     """Nor is the bias, so the kernel just before may write it."""
-    for routing in behind_an_early_release(router, bias_too=True):
-        routing.expect_right()
+    right(behind_an_early_release(router, bias=True))
 
 
-@clause(
+tie_rule = rule(
     "router.tie-rule",
     "claimed",
+    "Of equal experts at the last rank, those with the lowest (or highest) ids are taken.",
+    run=by_the_tie_rule,
     cases=Batches(TIES, EVEN_BIASES, any_dtypes=True),
     pinned=examples(v4(Row("tied", band=384)), replace(v4(Row("noise", 2)), dtype="bfloat16")),
     needs=[claims("ties")],
 )
-def tie_rule(router: Trial[RouterCase, Routing]) -> None:
-    """Of equal experts at the last rank, those with the lowest (or highest) ids are taken."""
-    for routing in router.eager():
-        routing.expect_ties_to(str(router.keywords.ties))
 
-
-@clause(
+bias_tie_rule = rule(
     "router.bias-tie-rule",
     "claimed",
+    "The tie rule holds too where only the bias makes the fp32 keys equal.",
+    run=by_the_tie_rule,
     cases=Batches(rows.evened_by_bias, ("far-offset",), beside=rows.evened_by_bias),
     pinned=examples(v4(Row("offset", above=5, band=2), bias="far-offset", count=8)),
     needs=[claims("ties")],
 )
-def bias_tie_rule(router: Trial[RouterCase, Routing]) -> None:
-    """The tie rule holds too where only the bias makes the fp32 keys equal."""
-    for routing in router.eager():
-        routing.expect_ties_to(str(router.keywords.ties))
 
 
 @clause(

@@ -9,12 +9,10 @@ and a write to anything but `out` is a violation.
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING
-
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.standard import rule, standard_clauses
+from pytest_dsv4.contracts.standard import by_the_tie_rule, rule, standard_clauses
 from pytest_dsv4.contracts.topk import KERNEL, limits, rows
-from pytest_dsv4.contracts.topk.cases import Row, TopkCase
+from pytest_dsv4.contracts.topk.cases import Row
 from pytest_dsv4.contracts.topk.layout import Layout
 from pytest_dsv4.contracts.topk.strategies import (
     STANDARD_CASES,
@@ -26,18 +24,7 @@ from pytest_dsv4.contracts.topk.strategies import (
     examples,
     overrun,
 )
-from pytest_dsv4.core.clauses import (
-    allows,
-    claims,
-    clause,
-    feature,
-    rows_over,
-    takes,
-)
-
-if TYPE_CHECKING:
-    from pytest_dsv4.contracts.topk.oracle import Selection
-    from pytest_dsv4.contracts.trial import Trial
+from pytest_dsv4.core.clauses import allows, claims, feature, rows_over, takes
 
 STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 
@@ -56,7 +43,6 @@ exact_set = rule(
     weight=2,
 )
 
-
 close_scores = rule(
     "topk.close-scores",
     "required",
@@ -73,7 +59,6 @@ close_scores = rule(
     weight=1.5,
 )
 
-
 plateaus = rule(
     "topk.plateaus",
     "required",
@@ -85,7 +70,6 @@ plateaus = rule(
         Example(512, [Row(4096, "both-zeros", above=100, band=3000)]),
     ),
 )
-
 
 infinite_scores = rule(
     "topk.infinite-scores",
@@ -102,7 +86,6 @@ infinite_scores = rule(
     needs=[allows("infinite_scores")],
 )
 
-
 extreme_scores = rule(
     "topk.extreme-scores",
     "hardened",
@@ -110,7 +93,6 @@ extreme_scores = rule(
     cases=Batches(rows.extreme),
     pinned=examples(Example(512, [Row(1000, "sunken")])),
 )
-
 
 nan_scores = rule(
     "topk.nan-scores",
@@ -120,7 +102,6 @@ nan_scores = rule(
     pinned=examples(Example(512, [Row(4096, "nan", above=100), Row(4096)])),
     needs=[allows("nan_scores")],
 )
-
 
 bfloat16 = rule(
     "topk.bfloat16",
@@ -147,7 +128,6 @@ short_rows = rule(
     pinned=examples(Example(512, [Row(4096), Row(5)], Layout(min_width=131072))),
 )
 
-
 zero_length = rule(
     "topk.zero-length",
     "required",
@@ -156,7 +136,6 @@ zero_length = rule(
     pinned=examples(Example(512, [Row(40000), Row(0), Row(40000)]), Example(512, [Row(0)])),
     weight=0.5,
 )
-
 
 boundary_lengths = rule(
     "topk.boundary-lengths",
@@ -167,7 +146,6 @@ boundary_lengths = rule(
         *(Example(512, [Row(2**n + d, place="last") for d in (-1, 0, 1)]) for n in range(9, 20))
     ),
 )
-
 
 wide_rows = rule(
     "topk.wide-rows",
@@ -185,7 +163,6 @@ wide_rows = rule(
     weight=0.5,
 )
 
-
 negative_length = rule(
     "topk.negative-length",
     "hardened",
@@ -195,7 +172,6 @@ negative_length = rule(
     needs=[allows("negative_lengths")],
 )
 
-
 length_past_stride = rule(
     "topk.length-past-stride",
     "hardened",
@@ -204,7 +180,6 @@ length_past_stride = rule(
     pinned=examples(Example(512, [Row(4096)] * 2, adjust=lambda case: overrun(case, 100))),
     needs=[allows("oversized_lengths")],
 )
-
 
 length_past_bound = rule(
     "topk.length-past-bound",
@@ -231,7 +206,6 @@ many_rows = rule(
     weight=0.25,
 )
 
-
 long_short_long = rule(
     "topk.long-short-long",
     "required",
@@ -254,7 +228,6 @@ long_short_long = rule(
     needs=[rows_over(2)],
 )
 
-
 row_starts = rule(
     "topk.row-starts",
     "required",
@@ -263,7 +236,6 @@ row_starts = rule(
     pinned=examples(Example(512, [Row(1000, start=3), Row(9, start=700)], Layout(windows=True))),
     needs=[feature("row_starts")],
 )
-
 
 page_table = rule(
     "topk.page-table",
@@ -278,14 +250,12 @@ page_table = rule(
 # Claims
 
 
-@clause(
+tie_rule = rule(
     "topk.tie-rule",
     "claimed",
+    "Of the scores that tie at rank k, those with the lowest (or highest) indices are taken.",
+    run=by_the_tie_rule,
     cases=Batches(rows.tied, any_features=True),
     pinned=examples(TIE_AT_RANK_K),
     needs=[claims("ties")],
 )
-def tie_rule(topk: Trial[TopkCase, Selection]) -> None:
-    """Of the scores that tie at rank k, those with the lowest (or highest) indices are taken."""
-    for selection in topk.eager():
-        selection.expect_ties_to(str(topk.keywords.ties))

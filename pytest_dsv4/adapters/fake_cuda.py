@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-import torch
+from torch import Tensor
 
 
-class _OnGpu(torch.Tensor):
+class _OnGpu(Tensor):
     @property
     def is_cuda(self) -> bool:  # type: ignore[override]
         return True
 
 
-def as_if_on_gpu(tensor: torch.Tensor) -> torch.Tensor:
+def as_if_on_gpu(tensor: Tensor) -> Tensor:
     return tensor if tensor.is_cuda else tensor.as_subclass(_OnGpu)

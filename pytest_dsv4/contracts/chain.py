@@ -33,9 +33,6 @@ class Chain:
     def contract(self) -> Contract:
         return Contract(
             name=self.name,
-            inputs=(),
-            fixed_inputs=(),
-            features=(),
             keywords=Keywords,
             case=self.case,
             trial="pytest_dsv4.contracts.chain_trial:ChainTrial",

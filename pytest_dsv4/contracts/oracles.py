@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 import numpy
 import torch
+from torch import Tensor
 
 from pytest_dsv4.core.errors import Kind, Violation
 from pytest_dsv4.core.pictures import Picture, Role, Series, series
@@ -24,9 +25,9 @@ class Call(NamedTuple):
     case: Any
     step: int
     target: Target
-    inputs: dict[str, torch.Tensor]
+    inputs: dict[str, Tensor]
     """As they were before the call. An optional one that the case lacks is absent."""
-    outputs: dict[str, torch.Tensor]
+    outputs: dict[str, Tensor]
     when: str
 
 
@@ -35,7 +36,7 @@ class Judged(abc.ABC):
     """Which call of the case this was."""
 
     @property
-    def outputs(self) -> dict[str, torch.Tensor]:
+    def outputs(self) -> dict[str, Tensor]:
         """What counts when bits are compared, unless the kernel is exact. Rows are the batch's."""
         raise NotImplementedError
 
@@ -54,19 +55,17 @@ class Judged(abc.ABC):
             self.blame_slot(differs.unsqueeze(-1).flatten(1), seen, "unstable")
 
     def _difference(
-        self, name: str, now: torch.Tensor, before: torch.Tensor, how: str, row: int, at: int
+        self, name: str, now: Tensor, before: Tensor, how: str, row: int, at: int
     ) -> str:
         place = [row, *map(int, numpy.unravel_index(at, now.shape[1:]))]
         got, earlier = (f"{each[tuple(place)].item():.10g}" for each in (now, before))
         return f"{name}{place} is {got}, but {earlier} {how}"
 
-    def blame_row(
-        self, bad: torch.Tensor, seen: Callable[[int], str], kind: Kind = "wrong"
-    ) -> None:
+    def blame_row(self, bad: Tensor, seen: Callable[[int], str], kind: Kind = "wrong") -> None:
         self.blame_slot(bad[:, None], lambda row, _: seen(row), kind)
 
     def blame_slot(
-        self, bad: torch.Tensor, seen: Callable[[int, int], str], kind: Kind = "wrong"
+        self, bad: Tensor, seen: Callable[[int, int], str], kind: Kind = "wrong"
     ) -> None:
         if bad.any():
             row, slot = divmod(first_true(bad), bad.shape[1])
@@ -75,14 +74,14 @@ class Judged(abc.ABC):
             raise violation
 
 
-def points(label: str, role: Role, values: torch.Tensor, mask: torch.Tensor) -> Series:
+def points(label: str, role: Role, values: Tensor, mask: Tensor) -> Series:
     """`values` against their positions, where `mask` is set."""
     at = mask.nonzero().flatten()
     shown = at[:: 1 + len(at) // _MOST_POINTS]
     return series(f"{label}: {len(at)}", role, shown.tolist(), values[shown].tolist())
 
 
-def picture_of_choice(title: str, what: str, values: torch.Tensor, picks: torch.Tensor) -> Picture:
+def picture_of_choice(title: str, what: str, values: Tensor, picks: Tensor) -> Picture:
     """Which of `values` were taken. By rank, since they may be an ulp or an infinity apart."""
     picks, k = picks.long(), len(picks)
     inside = (picks >= 0) & (picks < len(values))

@@ -62,6 +62,11 @@ def on_a_busy_stream(trial: Trial[Any, Any]) -> None:
         result.expect_right()
 
 
+def by_the_tie_rule(trial: Trial[Any, Any]) -> None:
+    for result in trial.eager():
+        result.expect_ties_to(trial.keywords.ties)
+
+
 def right(results: Iterable[Any]) -> list[Any]:
     """Each is judged before the next step replaces its inputs."""
     return [result.expect_right() or result for result in results]

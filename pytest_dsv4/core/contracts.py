@@ -32,18 +32,18 @@ class Case(Protocol):
 @dataclass(frozen=True)
 class Contract:
     name: str
-    inputs: tuple[str, ...]
-    """What a target may name."""
-    fixed_inputs: tuple[str, ...]
-    """The inputs that a class target's `__init__` may name."""
-    features: tuple[str, ...]
-    """The optional inputs. Naming one turns its clauses on."""
     keywords: type[Keywords]
     case: type[Case]
     trial: str
     """`module:class` of what a clause's body receives. Only the worker imports it."""
     refusal: Callable[[Any, Target], str | None]
     """Why a case is outside a target's limits, or None."""
+    inputs: tuple[str, ...] = ()
+    """What a target may name."""
+    fixed_inputs: tuple[str, ...] = ()
+    """The inputs that a class target's `__init__` may name."""
+    features: tuple[str, ...] = ()
+    """The optional inputs. Naming one turns its clauses on."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
     stages: tuple[str, ...] = ()

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import dataclasses
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, TypeVar
 
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.validation import require
 
 Device = Literal["cpu", "cuda"]
+K = TypeVar("K", bound="Keywords")
 
 
 @dataclass(frozen=True)
@@ -32,6 +33,11 @@ class Keywords:
             self.name is None or (self.name and self.name.isprintable() and "::" not in self.name),
             "name must be one line of text, with no '::'",
         )
+
+    @classmethod
+    def of(cls: type[K], target: Target) -> K:
+        assert isinstance(target.keywords, cls)
+        return target.keywords
 
 
 @dataclass(frozen=True)

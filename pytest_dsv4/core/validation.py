@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import reprlib
 import types
 import typing
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any, Literal, TypeVar
 
 from pytest_dsv4.core.errors import BadInput, unknown
@@ -14,6 +15,7 @@ from pytest_dsv4.core.errors import BadInput, unknown
 T = TypeVar("T")
 
 _NOUNS = {bool: "True or False", int: "a whole number", float: "a number", str: "a string"}
+_hints: Callable[[type], dict[str, Any]] = functools.cache(typing.get_type_hints)
 
 
 def build(cls: type[T], data: object, what: str = "field") -> T:
@@ -29,15 +31,6 @@ def build(cls: type[T], data: object, what: str = "field") -> T:
             raise BadInput(f"{what} {name!r} is missing")
     hints = _hints(cls)
     return cls(**{name: _convert(hints[name], value, name) for name, value in data.items()})
-
-
-_HINTS: dict[type, dict[str, Any]] = {}
-
-
-def _hints(cls: type) -> dict[str, Any]:
-    if cls not in _HINTS:
-        _HINTS[cls] = typing.get_type_hints(cls)
-    return _HINTS[cls]
 
 
 def _convert(hint: Any, value: object, name: str) -> object:
@@ -86,3 +79,9 @@ def first_breach(breaches: Mapping[str, object]) -> str | None:
 def require(condition: object, message: str) -> None:
     if not condition:
         raise BadInput(message)
+
+
+def require_each(what: str, values: tuple[int, ...] | None, least: int, most: int) -> None:
+    """None stands for a default, and passes."""
+    fit = values is None or (values and all(least <= value <= most for value in values))
+    require(fit, f"each {what} must be {least} to {most}")

@@ -7,6 +7,7 @@ from types import SimpleNamespace
 from unittest import mock
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
@@ -27,12 +28,10 @@ _WIDTH = 2**20
     if mentions("flashinfer", "__init__.py", "top_k_varlen")
     else "this FlashInfer has no top_k_varlen",
 )
-def varlen_lengths(
-    seq_lens: torch.Tensor, num_tokens: int, next_n: int, compress_ratio: int
-) -> torch.Tensor:
+def varlen_lengths(seq_lens: Tensor, num_tokens: int, next_n: int, compress_ratio: int) -> Tensor:
     run = locate("_run_radix_cutlass", _MODULE)
     locate("get_topk_module", _MODULE)
-    launches: list[tuple[torch.Tensor, ...]] = []
+    launches: list[tuple[Tensor, ...]] = []
     kernels = SimpleNamespace(radix_topk_ragged_transform=lambda *args, **_: launches.append(args))
     logits = torch.empty(1, device=seq_lens.device).expand(num_tokens, _WIDTH)
     with mock.patch.object(sys.modules[_MODULE], "get_topk_module", return_value=kernels):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import accepts, locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
@@ -25,12 +26,7 @@ class _Ragged:
     options: tuple[tuple[str, object], ...] = ()
 
     def __call__(
-        self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
-        k: int,
-        row_starts: torch.Tensor | None,
+        self, scores: Tensor, lengths: Tensor, out: Tensor, k: int, row_starts: Tensor | None
     ) -> None:
         options = dict(self.options, **({} if row_starts is None else {"row_starts": row_starts}))
         out.copy_(locate(*_RAGGED)(scores, torch.zeros_like(lengths), lengths, k, **options))
@@ -68,12 +64,12 @@ class RaggedDeterministic(_Ragged):
     contiguous=not _HAS_PAGE_SIZE,  # rows with padding came with page sizes
 )
 def page_table_transform(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
+    scores: Tensor,
+    lengths: Tensor,
+    out: Tensor,
     k: int,
-    row_starts: torch.Tensor | None,
-    page_table: torch.Tensor,
+    row_starts: Tensor | None,
+    page_table: Tensor,
     page_size: int,
 ) -> None:
     options: dict[str, object] = {"page_size": page_size} if _HAS_PAGE_SIZE else {}
@@ -90,5 +86,5 @@ def page_table_transform(
     if mentions("flashinfer", "__init__.py", "top_k_varlen")
     else "this FlashInfer has no top_k_varlen",
 )
-def varlen(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, k: int) -> None:
+def varlen(scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> None:
     locate("top_k_varlen", "flashinfer")(scores, lengths, k, out_indices=out)

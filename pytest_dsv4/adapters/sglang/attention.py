@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, version_of
 from pytest_dsv4.core.declaring import target
@@ -22,14 +22,14 @@ class _Fallback:
 
     def __call__(
         self,
-        q: torch.Tensor,
-        paged_kv: torch.Tensor,
-        indices: torch.Tensor,
+        q: Tensor,
+        paged_kv: Tensor,
+        indices: Tensor,
         scale: float,
-        lengths: torch.Tensor | None,
-        sink: torch.Tensor | None,
-    ) -> torch.Tensor:
-        out: torch.Tensor = self._attend(
+        lengths: Tensor | None,
+        sink: Tensor | None,
+    ) -> Tensor:
+        out: Tensor = self._attend(
             q[:, None], paged_kv, indices[:, None], lengths, sink, q.shape[2], scale
         )[0]
         return out[:, 0]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.fake_cuda import as_if_on_gpu
 from pytest_dsv4.adapters.lookup import accepts, locate, version_of
@@ -24,11 +25,8 @@ _sglang_target = functools.partial(
     least_context=1,  # what it gives the tokens that pad a bucket
 )
 def expand_prefill(
-    seq_lens: torch.Tensor,
-    query_start_loc: torch.Tensor,
-    query_start_loc_cpu: torch.Tensor,
-    num_tokens: int,
-) -> torch.Tensor:
+    seq_lens: Tensor, query_start_loc: Tensor, query_start_loc_cpu: Tensor, num_tokens: int
+) -> Tensor:
     expand = locate(
         "ExpandPrefillCausally",
         f"{_OPS}.dsv4.attn_metadata_kernels",
@@ -44,17 +42,17 @@ def expand_prefill(
         num_tokens=int(query_start_loc_cpu[-1]),
         padded_num_tokens=num_tokens,
     )
-    lengths: torch.Tensor = result.seq_lens_casual
+    lengths: Tensor = result.seq_lens_casual
     return lengths
 
 
 @_sglang_target(name="sglang/seqlens-expand", path="seqlens_expand_triton")
 def seqlens_expand(
-    seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int, max_query_len: int
-) -> torch.Tensor:
+    seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int, max_query_len: int
+) -> Tensor:
     expand = locate("seqlens_expand_triton", f"{_OPS}.pad")
     queries = as_if_on_gpu(query_start_loc.diff())
-    lengths: torch.Tensor = expand(queries, as_if_on_gpu(seq_lens), num_tokens, max_query_len)
+    lengths: Tensor = expand(queries, as_if_on_gpu(seq_lens), num_tokens, max_query_len)
     return lengths
 
 
@@ -62,7 +60,7 @@ class _Fused:
     """The buffers of SGLang's fused kernels. Their page tables are left out."""
 
     def __init__(self, max_requests: int, max_tokens: int, device: torch.device) -> None:
-        def zeros(*shape: int) -> torch.Tensor:
+        def zeros(*shape: int) -> Tensor:
             return as_if_on_gpu(torch.zeros(shape, dtype=torch.int32, device=device))
 
         self.contexts = torch.zeros(max_tokens, dtype=torch.int32, device=device)
@@ -77,7 +75,7 @@ class _Fused:
             "dsa_cu_seqlens_k": zeros(max_tokens + 1),
         }
 
-    def call(self, name: str, seq_lens: torch.Tensor, **arguments: object) -> None:
+    def call(self, name: str, seq_lens: Tensor, **arguments: object) -> None:
         function = locate(name, *_FUSED)
         page_size = (
             "physical_page_size" if accepts(function, "physical_page_size") else "real_page_size"
@@ -97,8 +95,8 @@ class _Fused:
 @_sglang_target(name="sglang/draft-extend", path="fused_dsa_draft_extend_metadata")
 class DraftExtend(_Fused):
     def __call__(
-        self, seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int, next_n: int
-    ) -> torch.Tensor:
+        self, seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int, next_n: int
+    ) -> Tensor:
         self.call(
             "fused_dsa_draft_extend_metadata",
             seq_lens,
@@ -118,6 +116,6 @@ class DraftExtend(_Fused):
     short_lengths=False,
 )
 class TargetVerify(_Fused):
-    def __call__(self, seq_lens: torch.Tensor, num_tokens: int, next_n: int) -> torch.Tensor:
+    def __call__(self, seq_lens: Tensor, num_tokens: int, next_n: int) -> Tensor:
         self.call("fused_dsa_target_verify_metadata", seq_lens - next_n, next_n=next_n)
         return self.contexts[:num_tokens]

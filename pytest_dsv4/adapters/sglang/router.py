@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from typing import Any
 from unittest import mock
 
-import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import folder_of, locate, mentions, version_of
 from pytest_dsv4.adapters.sglang.architecture import dispatching_as
@@ -21,7 +21,7 @@ _WARP = "sglang.kernels.ops.moe.moe_route_warp"
 _OPTIONS = {"live_rows": "num_token_non_padded", "packed": "packed_out"}
 _V41 = {"sqrtsoftplus_log1p": True, "renormalize_epsilon": 1e-20}
 
-Routed = tuple[torch.Tensor, torch.Tensor]
+Routed = tuple[Tensor, Tensor]
 
 
 def _gate_mentions(text: str) -> bool:
@@ -74,12 +74,12 @@ class Triton:
 
     def __call__(
         self,
-        logits: torch.Tensor,
-        bias: torch.Tensor,
+        logits: Tensor,
+        bias: Tensor,
         top_k: int,
         scale: float,
-        live_rows: torch.Tensor | None,
-        packed: torch.Tensor | None,
+        live_rows: Tensor | None,
+        packed: Tensor | None,
     ) -> Routed:
         options = dict(self.options, live_rows=live_rows, packed=packed)
         with _on_the_triton_path():
@@ -110,12 +110,12 @@ class TritonLog1p(Triton):
     else "this SGLang has no warp router",
 )
 def warp(
-    logits: torch.Tensor,
-    bias: torch.Tensor,
+    logits: Tensor,
+    bias: Tensor,
     top_k: int,
     scale: float,
-    live_rows: torch.Tensor | None,
-    packed: torch.Tensor | None,
+    live_rows: Tensor | None,
+    packed: Tensor | None,
 ) -> Routed:
     if not locate("covered", _WARP)(logits.dtype, len(bias), top_k, "sqrtsoftplus"):
         raise AdapterError("SGLang would not send this shape to its warp router on this GPU")
@@ -131,6 +131,6 @@ def warp(
     pdl_from_sm90=True,
     sm103_exemption=_gate_mentions("SM103"),
 )
-def launch(arch: int, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scoring: str) -> None:
+def launch(arch: int, logits: Tensor, bias: Tensor, top_k: int, scoring: str) -> None:
     with _on_the_triton_path(), dispatching_as(arch, sys.modules[_gate().__module__]):
         _route(_gate(), logits, bias, top_k, scale=1.5, scoring_func=scoring)

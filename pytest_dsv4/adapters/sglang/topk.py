@@ -6,6 +6,7 @@ import functools
 import os
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
@@ -23,13 +24,7 @@ _sglang_target = functools.partial(target, "topk", version=version_of("sglang"))
     k=(512, 1024),
     requires="page_table",
 )
-def v1(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
-    page_table: torch.Tensor,
-    page_size: int,
-) -> None:
+def v1(scores: Tensor, lengths: Tensor, out: Tensor, page_table: Tensor, page_size: int) -> None:
     locate("topk_transform_paged", *_KERNELS)(scores, lengths, page_table, out, page_size)
 
 
@@ -54,18 +49,18 @@ class V2:
     """The plan is made before each replay, into the buffer that the graph reads."""
 
     def __init__(self) -> None:
-        self._plan: torch.Tensor | None = None
+        self._plan: Tensor | None = None
 
-    def plan(self, lengths: torch.Tensor) -> None:
+    def plan(self, lengths: Tensor) -> None:
         plan = locate("plan_topk_v2", *_KERNELS)(lengths)
         self._plan = plan if self._plan is None else self._plan.copy_(plan)
 
     def __call__(
         self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
-        page_table: torch.Tensor | None,
+        scores: Tensor,
+        lengths: Tensor,
+        out: Tensor,
+        page_table: Tensor | None,
         page_size: int | None,
     ) -> None:
         locate("topk_transform_paged_v2", *_KERNELS)(
@@ -79,9 +74,7 @@ class V2:
     dtypes="float32",
     clobbers="scores",  # documented: up to three scores before each window
 )
-def v2_ragged(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, row_starts: torch.Tensor | None
-) -> None:
+def v2_ragged(scores: Tensor, lengths: Tensor, out: Tensor, row_starts: Tensor | None) -> None:
     offsets = torch.zeros_like(lengths)
     locate("topk_transform_ragged_v2", *_KERNELS)(
         scores, lengths, out_offsets=offsets, out_indices=out, row_starts=row_starts
@@ -98,12 +91,7 @@ class TorchPaged:
         self._select = locate("topk_transform_pytorch_vectorized", f"{_LAYERS}.dsv4.indexer")
 
     def __call__(
-        self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
-        page_table: torch.Tensor,
-        page_size: int,
+        self, scores: Tensor, lengths: Tensor, out: Tensor, page_table: Tensor, page_size: int
     ) -> None:
         self._select(scores, lengths, page_table, out, page_size)
 
@@ -114,11 +102,6 @@ class TorchRagged:
         self._backend = locate("DSATopKBackend", f"{_LAYERS}.dsa.dsa_topk_backend").TORCH
 
     def __call__(
-        self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
-        k: int,
-        row_starts: torch.Tensor | None,
+        self, scores: Tensor, lengths: Tensor, out: Tensor, k: int, row_starts: Tensor | None
     ) -> None:
         out.copy_(self._backend.topk_func(scores, lengths, k, row_starts))

@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.core.declaring import target
@@ -19,15 +20,11 @@ _vllm_target = functools.partial(target, "attention", version=version_of("vllm")
     features=["sink"] * mentions("vllm", "v1/attention/ops/xpu_mla_sparse.py", "attn_sink"),
 )
 def triton_kernel(
-    q: torch.Tensor,
-    kv: torch.Tensor,
-    indices: torch.Tensor,
-    scale: float,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, sink: Tensor | None
+) -> Tensor:
     attend = locate("triton_bf16_mla_sparse_interface", "vllm.v1.attention.ops.xpu_mla_sparse")
     options = {} if sink is None else {"attn_sink": sink}
-    out: torch.Tensor = attend(q, kv[:, None], indices[:, None], scale, block_dpe=0, **options)[0]
+    out: Tensor = attend(q, kv[:, None], indices[:, None], scale, block_dpe=0, **options)[0]
     return out
 
 
@@ -61,14 +58,14 @@ def _prefill_takes(heads: int) -> bool:
     nan_past_lengths=False,  # documented
 )
 def flashmla_prefill(
-    q: torch.Tensor,
-    kv: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    kv: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
-    out: torch.Tensor = locate("flash_mla_sparse_fwd", _FLASHMLA)(
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
+    out: Tensor = locate("flash_mla_sparse_fwd", _FLASHMLA)(
         q, kv[:, None], indices[:, None], scale, attn_sink=sink, topk_length=lengths
     )[0]
     return out
@@ -82,15 +79,15 @@ def flashmla_prefill(
     empty_batches=False,  # it checks that the batch size is positive
 )
 def flashmla_decode(
-    q: torch.Tensor,
-    paged_kv: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    paged_kv: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
     schedule, _ = locate("get_mla_metadata", _FLASHMLA)()  # empty, so that each call makes its own
-    out: torch.Tensor = locate("flash_mla_with_kvcache", _FLASHMLA)(
+    out: Tensor = locate("flash_mla_with_kvcache", _FLASHMLA)(
         q[:, None],
         paged_kv,
         block_table=None,

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, version_of
 from pytest_dsv4.adapters.vllm import simulation
@@ -137,12 +138,12 @@ def _declare(path: _Path, engine: _Engine, prefix: str) -> type:
 
         def plan(
             self,
-            seq_lens: torch.Tensor,
-            query_start_loc: torch.Tensor,
-            query_start_loc_cpu: torch.Tensor,
+            seq_lens: Tensor,
+            query_start_loc: Tensor,
+            query_start_loc_cpu: Tensor,
             num_tokens: int,
             max_query_len: int,
-            block_table: torch.Tensor,
+            block_table: Tensor,
         ) -> None:
             common = locate("CommonAttentionMetadata", "vllm.v1.attention.backend")(
                 query_start_loc=query_start_loc,

@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import mentions, version_of
 from pytest_dsv4.adapters.vllm import triton_router
@@ -31,9 +32,9 @@ def _padding_if_named_in(file: str) -> tuple[str, ...]:
 class _WithPaddingMask:
     """vLLM's runner writes a mask before each replay, where others write a count."""
 
-    is_padding: torch.Tensor | None = None
+    is_padding: Tensor | None = None
 
-    def plan(self, logits: torch.Tensor, live_rows: torch.Tensor | None) -> None:
+    def plan(self, logits: Tensor, live_rows: Tensor | None) -> None:
         if live_rows is not None:
             mask = torch.arange(len(logits), device=logits.device) >= live_rows
             self.is_padding = mask if self.is_padding is None else self.is_padding.copy_(mask)
@@ -48,8 +49,8 @@ class _WithPaddingMask:
 )
 class Cuda(_WithPaddingMask):
     def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-    ) -> tuple[torch.Tensor, torch.Tensor]:
+        self, logits: Tensor, bias: Tensor, top_k: int, scale: float
+    ) -> tuple[Tensor, Tensor]:
         route = operator("topk_softplus_sqrt", "_moe_C")
         weights = logits.new_empty((len(logits), top_k), dtype=torch.float32)
         ids, sources = (torch.empty_like(weights, dtype=torch.int32) for _ in range(2))
@@ -69,7 +70,7 @@ class Cuda(_WithPaddingMask):
     simulated=None if torch.cuda.is_available() else "vLLM's platform was CUDA",
 )
 class Triton(_WithPaddingMask):
-    def __call__(self, logits: torch.Tensor, bias: torch.Tensor, scale: float) -> Any:
+    def __call__(self, logits: Tensor, bias: Tensor, scale: float) -> Any:
         mask = {} if self.is_padding is None else {"is_padding": self.is_padding}
         return load_dsv4_topk()(logits, bias, torch.int32, scale, **mask)
 
@@ -83,6 +84,6 @@ class Triton(_WithPaddingMask):
     top_k=6,
     pdl_from_sm90=True,
 )
-def launch(arch: int, logits: torch.Tensor, bias: torch.Tensor) -> None:
+def launch(arch: int, logits: Tensor, bias: Tensor) -> None:
     with triton_router.dispatching_as(arch):
         load_dsv4_topk()(logits, bias, torch.int32, 1.5)

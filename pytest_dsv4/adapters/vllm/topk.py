@@ -6,6 +6,7 @@ import functools
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate, mentions, version_of
 from pytest_dsv4.adapters.vllm.library import operator
@@ -35,7 +36,7 @@ def _dtypes(name: str) -> tuple[str, ...]:
     return ("float32", "bfloat16") if _launches(name, 1, torch.bfloat16) else ("float32",)
 
 
-def _workspace(device: torch.device) -> torch.Tensor:
+def _workspace(device: torch.device) -> Tensor:
     return torch.zeros(_WORKSPACE_BYTES, dtype=torch.uint8, device=device)
 
 
@@ -47,12 +48,7 @@ class _WithWorkspace:
         self._workspace = _workspace(device)
 
     def __call__(
-        self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
-        k: int,
-        max_seq_len: int,
+        self, scores: Tensor, lengths: Tensor, out: Tensor, k: int, max_seq_len: int
     ) -> None:
         self._operator(scores, lengths, out, self._workspace, k, max_seq_len)
 
@@ -97,7 +93,7 @@ class Cooperative(_WithWorkspace):
     devices="cuda",
     dtypes="float32",
 )
-def per_row_decode(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, k: int) -> None:
+def per_row_decode(scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> None:
     operator("top_k_per_row_decode")(scores, 1, lengths, out, len(scores), *scores.stride(), k)
 
 
@@ -108,11 +104,7 @@ def per_row_decode(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tenso
     dtypes="float32",
 )
 def per_row_prefill(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
-    k: int,
-    row_starts: torch.Tensor | None,
+    scores: Tensor, lengths: Tensor, out: Tensor, k: int, row_starts: Tensor | None
 ) -> None:
     starts = torch.zeros_like(lengths) if row_starts is None else row_starts
     ends = starts + lengths
@@ -136,8 +128,6 @@ class Torch:
     def __init__(self) -> None:
         self._backend = _torch_backend()
 
-    def __call__(
-        self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, k: int
-    ) -> None:
+    def __call__(self, scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> None:
         # This backend never reads the bound, so the target does not claim to take one.
         self._backend.forward(scores, lengths, 1, out, k, scores.shape[1])

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.attention.oracle import judge
 from pytest_dsv4.contracts.oracles import Call
@@ -13,7 +13,7 @@ def known(call: Call) -> dict[str, object]:
     return {"due": due, "bound": bound}
 
 
-def assert_right(out: torch.Tensor, due: torch.Tensor, bound: torch.Tensor) -> None:
+def assert_right(out: Tensor, due: Tensor, bound: Tensor) -> None:
     # `due` is the output in float64, and `bound` is what rounding to bf16 can add to it.
     error = (out[:, : due.shape[1]] - due).abs()
     assert (error <= bound).all(), f"the output is off by up to {error.max()}"

@@ -3,50 +3,23 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.contracts import mutants
 from pytest_dsv4.contracts.attention import reference
-from pytest_dsv4.contracts.mutants import lazy_copy
 
-control = functools.partial(mutants.control, "attention")
-variant = functools.partial(mutants.variant, "attention")
-
-
-def replacing(step: str) -> Callable[[object], type]:
-    """Turns a replacement for one step into a class target, which takes either cache."""
-
-    def mutant(replacement: object) -> type:
-        class Mutant:
-            module = staticmethod(lazy_copy(reference, {step: replacement}))
-
-            def __call__(
-                self,
-                q: torch.Tensor,
-                kv: torch.Tensor | None,
-                indices: torch.Tensor,
-                scale: float,
-                lengths: torch.Tensor | None,
-                sink: torch.Tensor | None,
-                paged_kv: torch.Tensor | None,
-            ) -> torch.Tensor:
-                cache = paged_kv if kv is None else kv
-                return self.module().attend(q, cache, indices, scale, lengths, sink)
-
-        return Mutant
-
-    return mutant
+control = functools.partial(mutants.control, "attention", of=reference.on_either_cache)
+variant = functools.partial(mutants.variant, "attention", of=reference.on_either_cache)
 
 
 # Faults in the scores, the softmax and the sink
 
 
-@control("scores-without-rope", "output")
-@replacing("score")
+@control("scores-without-rope", "output", step="score")
 @triton.jit
 def scores_without_rope(
     q: tl.tensor, keys: tl.tensor, live: tl.tensor, scale: tl.tensor
@@ -55,8 +28,7 @@ def scores_without_rope(
     return reference.score(tl.where(scaled, q, 0).to(tl.bfloat16), keys, live, scale)
 
 
-@control("four-bit-probabilities", "output")
-@replacing("for_the_dot")
+@control("four-bit-probabilities", "output", step="for_the_dot")
 @triton.jit
 def four_bit_probabilities(shares: tl.tensor) -> tl.tensor:
     """As e4m3 would hold them."""
@@ -64,22 +36,19 @@ def four_bit_probabilities(shares: tl.tensor) -> tl.tensor:
     return rounded.to(tl.float32, bitcast=True).to(tl.bfloat16)
 
 
-@control("takes-no-peak", "large-scores")
-@replacing("origin_for")
+@control("takes-no-peak", "large-scores", step="origin_for")
 @triton.jit
 def takes_no_peak(peak: tl.tensor) -> tl.tensor:
     return tl.minimum(reference.origin_for(peak), 0)
 
 
-@control("peak-starts-at-zero", "large-scores")
-@replacing("origin_for")
+@control("peak-starts-at-zero", "large-scores", step="origin_for")
 @triton.jit
 def peak_starts_at_zero(peak: tl.tensor) -> tl.tensor:
     return tl.maximum(peak, 0)
 
 
-@control("masks-with-minus-100", "large-scores")
-@replacing("score")
+@control("masks-with-minus-100", "large-scores", step="score")
 @triton.jit
 def masks_with_minus_100(
     q: tl.tensor, keys: tl.tensor, live: tl.tensor, scale: tl.tensor
@@ -87,8 +56,7 @@ def masks_with_minus_100(
     return tl.where(live[None, :], reference.score(q, keys, live, scale), -100)
 
 
-@control("sink-misses-the-peak", "sink")
-@replacing("sink_share")
+@control("sink-misses-the-peak", "sink", step="sink_share")
 @triton.jit
 def sink_misses_the_peak(
     sink: tl.tensor, head: tl.tensor, real: tl.tensor, origin: tl.tensor
@@ -96,8 +64,7 @@ def sink_misses_the_peak(
     return reference.sink_share(sink, head, real, 0.0)
 
 
-@control("sinks-of-the-first-block", "head-counts", requires="sink")
-@replacing("sink_share")
+@control("sinks-of-the-first-block", "head-counts", requires="sink", step="sink_share")
 @triton.jit
 def sinks_of_the_first_block(
     sink: tl.tensor, head: tl.tensor, real: tl.tensor, origin: tl.tensor
@@ -106,9 +73,7 @@ def sinks_of_the_first_block(
 
 
 @control("padding-heads-shrink-the-rest", "padded-heads")
-def padding_heads_shrink_the_rest(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def padding_heads_shrink_the_rest(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     """Quantises the queries by their mean size over all heads, and saturates at twice that."""
     limit = 2 * q.abs().mean((1, 2), keepdim=True)
     return reference.attend(q.clamp(-limit, limit), kv, indices, scale)
@@ -117,8 +82,7 @@ def padding_heads_shrink_the_rest(
 # Faults in which entries count as keys
 
 
-@control("drops-one-key-in-512", "every-key")
-@replacing("load_slots")
+@control("drops-one-key-in-512", "every-key", step="load_slots")
 @triton.jit
 def drops_one_key_in_512(
     row: tl.tensor, entry: tl.tensor, length: tl.tensor
@@ -127,8 +91,7 @@ def drops_one_key_in_512(
     return slots, live & (entry % 512 != 317)
 
 
-@control("reads-slot-0-for-minus-1", "masked-entries")
-@replacing("load_slots")
+@control("reads-slot-0-for-minus-1", "masked-entries", step="load_slots")
 @triton.jit
 def reads_slot_0_for_minus_1(
     row: tl.tensor, entry: tl.tensor, length: tl.tensor
@@ -137,8 +100,7 @@ def reads_slot_0_for_minus_1(
     return tl.maximum(slots, 0), entry < length
 
 
-@control("slot-0-is-no-key", "output")
-@replacing("load_slots")
+@control("slot-0-is-no-key", "output", step="load_slots")
 @triton.jit
 def slot_0_is_no_key(
     row: tl.tensor, entry: tl.tensor, length: tl.tensor
@@ -147,8 +109,7 @@ def slot_0_is_no_key(
     return slots, slots > 0
 
 
-@control("masked-entries-score-zero", "masked-entries")
-@replacing("score")
+@control("masked-entries-score-zero", "masked-entries", step="score")
 @triton.jit
 def masked_entries_score_zero(
     q: tl.tensor, keys: tl.tensor, live: tl.tensor, scale: tl.tensor
@@ -157,22 +118,18 @@ def masked_entries_score_zero(
     return reference.score(q, keys, live | ~live, scale)
 
 
-@control("masked-tile-gives-nan", "masked-entries")
-@replacing("origin_for")
+@control("masked-tile-gives-nan", "masked-entries", step="origin_for")
 @triton.jit
 def masked_tile_gives_nan(peak: tl.tensor) -> tl.tensor:
     return peak
 
 
 @control("stops-at-the-first-minus-1", "masked-entries")
-def stops_at_the_first_minus_1(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def stops_at_the_first_minus_1(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     return reference.attend(q, kv, indices, scale, (indices >= 0).cumprod(1).sum(1).int())
 
 
-@control("weighs-slot-0-by-zero", "unnamed-slots")
-@replacing("load_keys")
+@control("weighs-slot-0-by-zero", "unnamed-slots", step="load_keys")
 @triton.jit
 def weighs_slot_0_by_zero(
     cache: tl.tensor, slots: tl.tensor, live: tl.tensor, page_size: tl.tensor, stride: tl.tensor
@@ -180,15 +137,13 @@ def weighs_slot_0_by_zero(
     return reference.load_keys(cache, tl.maximum(slots, 0), live | ~live, page_size, stride)
 
 
-@control("empty-row-gives-nan", "empty-rows")
-@replacing("normalise")
+@control("empty-row-gives-nan", "empty-rows", step="normalise")
 @triton.jit
 def empty_row_gives_nan(weighted: tl.tensor, total: tl.tensor) -> tl.tensor:
     return weighted / total[:, None]
 
 
-@control("length-rounded-up", "lengths")
-@replacing("row_length")
+@control("length-rounded-up", "lengths", step="row_length")
 @triton.jit
 def length_rounded_up(lengths: tl.tensor, token: tl.tensor, k: tl.tensor) -> tl.tensor:
     return tl.minimum((reference.row_length(lengths, token, k) + 15) // 16 * 16, k)
@@ -196,12 +151,8 @@ def length_rounded_up(lengths: tl.tensor, token: tl.tensor, k: tl.tensor) -> tl.
 
 @control("follows-entries-past-the-length", "wild-entries", "crash", "exception")
 def follows_entries_past_the_length(
-    q: torch.Tensor,
-    kv: torch.Tensor,
-    indices: torch.Tensor,
-    scale: float,
-    lengths: torch.Tensor | None,
-) -> torch.Tensor:
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, lengths: Tensor | None
+) -> Tensor:
     """Gathers every entry first, and masks afterwards."""
     gathered = kv[indices.long()].flatten(0, 1)
     places = torch.arange(indices.numel(), dtype=torch.int32, device=q.device).view(indices.shape)
@@ -209,9 +160,7 @@ def follows_entries_past_the_length(
 
 
 @control("clamps-its-indices", "leaves-inputs", "stray-write")
-def clamps_its_indices(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def clamps_its_indices(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     out = reference.attend(q, kv, indices, scale)
     indices.clamp_(min=0)
     return out
@@ -220,8 +169,7 @@ def clamps_its_indices(
 # Faults in finding a slot, a token or a row
 
 
-@control("scales-follow-each-slot", "paged-cache")
-@replacing("locate")
+@control("scales-follow-each-slot", "paged-cache", step="locate")
 @triton.jit
 def scales_follow_each_slot(
     slots: tl.tensor, page_size: tl.tensor, page_stride: tl.tensor
@@ -230,8 +178,7 @@ def scales_follow_each_slot(
     return data, data + reference.DATA_BYTES
 
 
-@control("scales-of-the-pages-first-slot", "paged-cache")
-@replacing("locate")
+@control("scales-of-the-pages-first-slot", "paged-cache", step="locate")
 @triton.jit
 def scales_of_the_pages_first_slot(
     slots: tl.tensor, page_size: tl.tensor, page_stride: tl.tensor
@@ -240,8 +187,7 @@ def scales_of_the_pages_first_slot(
     return data, scales - slots % page_size * 8
 
 
-@control("ignores-the-page-stride", "page-stride")
-@replacing("locate")
+@control("ignores-the-page-stride", "page-stride", step="locate")
 @triton.jit
 def ignores_the_page_stride(
     slots: tl.tensor, page_size: tl.tensor, page_stride: tl.tensor
@@ -250,25 +196,19 @@ def ignores_the_page_stride(
 
 
 @control("assumes-dense-queries", "strides")
-def assumes_dense_queries(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def assumes_dense_queries(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     return reference.attend(q.as_strided(q.shape, (q[0].numel(), 512, 1)), kv, indices, scale)
 
 
 @control("attends-64-tokens", "many-tokens")
-def attends_64_tokens(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def attends_64_tokens(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     out = torch.full_like(q, 1)  # what an earlier layer left there
     out[:64] = reference.attend(q[:64], kv, indices[:64], scale)
     return out
 
 
 @control("reshapes-no-tokens", "no-tokens", "exception")
-def reshapes_no_tokens(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def reshapes_no_tokens(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     return reference.attend(q, kv, indices.reshape(len(q), -1), scale)
 
 
@@ -276,10 +216,10 @@ def reshapes_no_tokens(
 
 
 def in_either_order(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float, backwards: object
-) -> torch.Tensor:
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, backwards: object
+) -> Tensor:
     """Both are within the bound, in other bits. `backwards` may be a flag on the device."""
-    flag = backwards if isinstance(backwards, torch.Tensor) else q.new_full((), bool(backwards))
+    flag = backwards if isinstance(backwards, Tensor) else q.new_full((), bool(backwards))
     return reference.attend(q, kv, indices.flip(1).where(flag.bool(), indices), scale)
 
 
@@ -287,9 +227,7 @@ class AlternatingOrder:
     def __init__(self) -> None:
         self._calls = 0
 
-    def __call__(
-        self, q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-    ) -> torch.Tensor:
+    def __call__(self, q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
         self._calls += 1
         return in_either_order(q, kv, indices, scale, self._calls % 2)
 
@@ -300,16 +238,12 @@ class OrderOfKeysChanges(AlternatingOrder):
 
 
 @control("other-order-in-graphs", "replay-bits", "unstable", repeatable=True)
-def other_order_in_graphs(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def other_order_in_graphs(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     return in_either_order(q, kv, indices, scale, torch.cuda.is_current_stream_capturing())
 
 
 @control("other-order-at-64-heads", "padded-bits", "unstable", same_bits_when_padded=True)
-def other_order_at_64_heads(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def other_order_at_64_heads(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     return in_either_order(q, kv, indices, scale, q.shape[1] == 64)
 
 
@@ -320,9 +254,7 @@ def other_order_at_64_heads(
     repeatable=True,
     independent_rows=True,
 )
-def order_follows_the_batch(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def order_follows_the_batch(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     """As a schedule that shares the batch's keys out among the SMs would."""
     first = (indices >= 0).sum() % 61
     entries = (torch.arange(indices.shape[1], device=q.device) + first) % indices.shape[1]
@@ -335,32 +267,23 @@ class OtherOrderNowAndThen:
     def __init__(self, device: torch.device) -> None:
         self._launches = torch.zeros((), dtype=torch.int32, device=device)
 
-    def __call__(
-        self, q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-    ) -> torch.Tensor:
+    def __call__(self, q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
         return in_either_order(q, kv, indices, scale, self._launches.add_(1) % 300 == 0)
 
 
 @control("longest-row-frozen-at-capture", "graph-replay", requires="lengths")
 class LongestRowFrozenAtCapture:
-    def plan(self, lengths: torch.Tensor) -> None:
+    def plan(self, lengths: Tensor) -> None:
         self._longest = max(lengths.tolist(), default=0)
 
     def __call__(
-        self,
-        q: torch.Tensor,
-        kv: torch.Tensor,
-        indices: torch.Tensor,
-        scale: float,
-        lengths: torch.Tensor,
-    ) -> torch.Tensor:
+        self, q: Tensor, kv: Tensor, indices: Tensor, scale: float, lengths: Tensor
+    ) -> Tensor:
         return reference.attend(q, kv, indices[:, : self._longest], scale, lengths)
 
 
 @control("attends-on-the-default-stream", "current-stream", devices="cuda")
-def attends_on_the_default_stream(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def attends_on_the_default_stream(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return reference.attend(q, kv, indices, scale)
 
@@ -370,10 +293,8 @@ class KeepsTheFirstCache:
     """Converts the cache once, and takes it for the same while its address is."""
 
     def __init__(self) -> None:
-        self._converted: dict[int, torch.Tensor] = {}
+        self._converted: dict[int, Tensor] = {}
 
-    def __call__(
-        self, q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-    ) -> torch.Tensor:
+    def __call__(self, q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
         kv = self._converted.setdefault(kv.data_ptr(), kv.clone())
         return reference.attend(q, kv, indices, scale)

@@ -15,7 +15,7 @@ from pytest_dsv4.contracts.attention.cases import (
 from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
-from pytest_dsv4.core.validation import first_breach, require
+from pytest_dsv4.core.validation import first_breach, require, require_each
 
 
 @dataclass(frozen=True)
@@ -33,18 +33,14 @@ class AttentionKeywords(KernelKeywords):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        ranges = {"heads": (1, MAX_HEADS), "k": (16, MAX_K), "page_sizes": (1, MAX_PAGE_SIZE)}
-        for name, (least, most) in ranges.items():
-            values = getattr(self, name)
-            fit = values and all(least <= value <= most for value in values)
-            require(fit, f"each value of {name} must be {least} to {most}")
+        require_each("value of heads", self.heads, 1, MAX_HEADS)
+        require_each("value of k", self.k, 16, MAX_K)
+        require_each("value of page_sizes", self.page_sizes, 1, MAX_PAGE_SIZE)
         even = self.page_alignment in range(2, 2049, 2)
         require(even, "page_alignment must be even, and 2 to 2048")
 
 
-def limits_of(target: Target) -> AttentionKeywords:
-    assert isinstance(target.keywords, AttentionKeywords)
-    return target.keywords
+limits_of = AttentionKeywords.of
 
 
 def required(target: Target) -> set[str]:

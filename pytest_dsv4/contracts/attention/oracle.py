@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.oracles import Call, Judged, points
 from pytest_dsv4.core.pictures import Picture
@@ -19,13 +20,13 @@ _SCORE_ERROR = 2.0**-18  # of the sum of a score's terms, taken without their si
 _FLOOR = 2.0**-24  # for probabilities that underflow beside a sink
 
 
-def keys_among(indices: torch.Tensor, lengths: torch.Tensor | None) -> torch.Tensor:
+def keys_among(indices: Tensor, lengths: Tensor | None) -> Tensor:
     """Which entries name a slot."""
     entry = torch.arange(indices.shape[1], device=indices.device)
     return (indices >= 0) & (True if lengths is None else entry < lengths[:, None])
 
 
-def keys_named(indices: torch.Tensor, lengths: torch.Tensor | None, slots: int) -> torch.Tensor:
+def keys_named(indices: Tensor, lengths: Tensor | None, slots: int) -> Tensor:
     """[tokens, slots]: whether the slot is one of the token's keys."""
     named = torch.zeros(len(indices), slots + 1, dtype=torch.bool, device=indices.device)
     return named.scatter_(1, indices.long().where(keys_among(indices, lengths), slots), True)[
@@ -50,16 +51,16 @@ def judge(call: Call) -> Attended:
 class Attended(Judged):
     """One call's inputs and result, without the heads that only pad."""
 
-    q: torch.Tensor
-    kv: torch.Tensor
-    named: torch.Tensor
+    q: Tensor
+    kv: Tensor
+    named: Tensor
     scale: float
-    sink: torch.Tensor | None
-    out: torch.Tensor
+    sink: Tensor | None
+    out: Tensor
     when: str = ""
 
     @property
-    def outputs(self) -> dict[str, torch.Tensor]:
+    def outputs(self) -> dict[str, Tensor]:
         return {"out": self.out}
 
     def expect_right(self) -> None:
@@ -96,7 +97,7 @@ class Attended(Judged):
         return (Picture(f"Token {row}, head {head}", "column", unit, drawn),)
 
     @cached_property
-    def exact(self) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def exact(self) -> tuple[Tensor, Tensor, Tensor]:
         """The softmax, the output, and how far from that output a kernel may be."""
         q, kv, masked = self.q.double(), self.kv.double(), ~self.named[:, None, :]
         scores = (q @ kv.T * self.scale).masked_fill(masked, -math.inf)

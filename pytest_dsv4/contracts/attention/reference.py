@@ -9,9 +9,9 @@ from __future__ import annotations
 
 import functools
 
-import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.core.declaring import target
 
@@ -148,13 +148,13 @@ def keys_for_the_interpreter(k: int) -> int:
 
 
 def attend(
-    q: torch.Tensor,
-    cache: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    cache: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None = None,
-    sink: torch.Tensor | None = None,
-) -> torch.Tensor:
+    lengths: Tensor | None = None,
+    sink: Tensor | None = None,
+) -> Tensor:
     """`cache` is [slots, 512] in bf16, or [pages, page size, 1, 584] in bytes."""
     tokens, heads, _ = q.shape
     out = q.new_empty(q.shape)
@@ -169,6 +169,18 @@ def attend(
     return out
 
 
+def on_either_cache(
+    q: Tensor,
+    kv: Tensor | None,
+    paged_kv: Tensor,
+    indices: Tensor,
+    scale: float,
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
+    return attend(q, paged_kv if kv is None else kv, indices, scale, lengths, sink)
+
+
 _reference = functools.partial(
     target, "attention", repeatable=True, independent_rows=True, same_bits_when_padded=True
 )
@@ -176,23 +188,23 @@ _reference = functools.partial(
 
 @_reference(name="reference/attention", path="Triton online softmax, on a bf16 cache")
 def dense(
-    q: torch.Tensor,
-    kv: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    kv: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
     return attend(q, kv, indices, scale, lengths, sink)
 
 
 @_reference(name="reference/paged-attention", path="Triton online softmax, on the paged FP8 cache")
 def paged(
-    q: torch.Tensor,
-    paged_kv: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    paged_kv: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
     return attend(q, paged_kv, indices, scale, lengths, sink)

@@ -13,6 +13,7 @@ import math
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.attention.cases import DATA_BYTES, FP8_WIDTH, WIDTH, AttentionCase, Row
 from pytest_dsv4.contracts.attention.oracle import keys_named
@@ -49,16 +50,14 @@ def stage(case: AttentionCase, number: int, staged: Tensors) -> None:
         staged["kv"].copy_(given.in_bfloat16().masked_fill(nan[:, None], math.nan))
 
 
-def _slot_order(case: AttentionCase, salt: int, device: torch.device) -> torch.Tensor:
+def _slot_order(case: AttentionCase, salt: int, device: torch.device) -> Tensor:
     """The pool of keys, then the slots that are spared. The two ends lie first or last."""
     slot = torch.arange(case.slots, device=device)
     ends = (slot == 0) | (slot == case.slots - 1)
     return ranks(mix(slot, salt + 6).masked_fill(ends, -1 if case.names_ends else 2**32))
 
 
-def _entries(
-    case: AttentionCase, row: Row, salts: torch.Tensor, order: torch.Tensor
-) -> torch.Tensor:
+def _entries(case: AttentionCase, row: Row, salts: Tensor, order: Tensor) -> Tensor:
     device = order.device
     entry = torch.arange(case.k, device=device)
     pool = torch.arange(case.pool, device=device)
@@ -81,21 +80,21 @@ def _entries(
 
 
 class Cache(NamedTuple):
-    codes: torch.Tensor
+    codes: Tensor
     """[slots, 512] e4m3 bit patterns, none of them zero or subnormal."""
-    exponents: torch.Tensor
+    exponents: Tensor
     """[slots, 8], one for each group of 64 columns."""
 
-    def with_junk(self, unnamed: torch.Tensor) -> Cache:
+    def with_junk(self, unnamed: Tensor) -> Cache:
         rows = unnamed[:, None]
         return Cache(self.codes.masked_fill(rows, _LARGEST), self.exponents.masked_fill(rows, 0))
 
-    def in_bfloat16(self) -> torch.Tensor:
+    def in_bfloat16(self) -> Tensor:
         exponent = ((self.codes >> 3) & 15) + 120 + self.exponents.repeat_interleave(_GROUP, 1)
         words = (self.codes >> 7) << 31 | exponent << 23 | (self.codes & 7) << 20
         return as_floats(words, torch.bfloat16)
 
-    def in_pages(self, page_size: int, nan: torch.Tensor) -> torch.Tensor:
+    def in_pages(self, page_size: int, nan: Tensor) -> Tensor:
         """[pages, bytes]: each page's rows of data, then its rows of scales."""
         rope = self.in_bfloat16()[:, FP8_WIDTH:].contiguous().view(torch.uint8)
         data = torch.cat((self.codes[:, :FP8_WIDTH].to(torch.uint8), rope), 1)
@@ -124,7 +123,7 @@ def cache(case: AttentionCase, salt: int, device: torch.device) -> Cache:
     return Cache(codes, exponents)
 
 
-def queries(case: AttentionCase, salt: int, device: torch.device) -> torch.Tensor:
+def queries(case: AttentionCase, salt: int, device: torch.device) -> Tensor:
     """[tokens, heads, 512], exact in e4m3 too. A head is the same however many there are."""
     token = torch.arange(case.tokens, device=device)[:, None, None]
     cell = torch.arange(case.heads * WIDTH, device=device).view(case.heads, WIDTH)
@@ -135,7 +134,7 @@ def queries(case: AttentionCase, salt: int, device: torch.device) -> torch.Tenso
     return q
 
 
-def sink(case: AttentionCase, salt: int, device: torch.device) -> torch.Tensor:
+def sink(case: AttentionCase, salt: int, device: torch.device) -> Tensor:
     """From -2 to 10, around a row's log-sum-exp. Every seventh head has none."""
     head = torch.arange(case.heads, device=device)
     values = (mix(head, salt + 4) % 768 - 128).float() / 64

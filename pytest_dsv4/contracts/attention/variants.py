@@ -7,9 +7,10 @@ import math
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.contracts.attention import reference
-from pytest_dsv4.contracts.attention.controls import AlternatingOrder, replacing, variant
+from pytest_dsv4.contracts.attention.controls import AlternatingOrder, variant
 
 
 @variant("changing-order", heads=16, k=128)
@@ -18,21 +19,21 @@ class ChangingOrder(AlternatingOrder):
 
 
 def _gathered(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float, live: torch.Tensor
-) -> tuple[torch.Tensor, torch.Tensor]:
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, live: Tensor
+) -> tuple[Tensor, Tensor]:
     keys = kv[indices.where(live, 0).long()].float().where(live[:, :, None], 0)
     return keys, (q.float() @ keys.mT * scale).where(live[:, None, :], -math.inf)
 
 
 @variant("four-roundings", max_rows=65, k=(128, 512))
 def four_roundings(
-    q: torch.Tensor,
-    kv: torch.Tensor,
-    indices: torch.Tensor,
+    q: Tensor,
+    kv: Tensor,
+    indices: Tensor,
     scale: float,
-    lengths: torch.Tensor | None,
-    sink: torch.Tensor | None,
-) -> torch.Tensor:
+    lengths: Tensor | None,
+    sink: Tensor | None,
+) -> Tensor:
     """As inexact as an honest kernel gets: it rounds to bf16 wherever the bound allows for it."""
     live = indices >= 0
     if lengths is not None:
@@ -49,15 +50,18 @@ def four_roundings(
 
 
 @variant("float32-output", repeatable=True, max_rows=8, k=(128, 512))
-def float32_output(
-    q: torch.Tensor, kv: torch.Tensor, indices: torch.Tensor, scale: float
-) -> torch.Tensor:
+def float32_output(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     keys, scores = _gathered(q, kv, indices, scale, indices >= 0)
     return scores.softmax(2).nan_to_num(nan=0) @ keys
 
 
-@variant("keys-backwards", repeatable=True, independent_rows=True, same_bits_when_padded=True)
-@replacing("load_slots")
+@variant(
+    "keys-backwards",
+    repeatable=True,
+    independent_rows=True,
+    same_bits_when_padded=True,
+    step="load_slots",
+)
 @triton.jit
 def keys_backwards(
     row: tl.tensor, entry: tl.tensor, length: tl.tensor

@@ -8,20 +8,19 @@ from pytest_dsv4.contracts.attention import variants as attention_variants
 from pytest_dsv4.contracts.metadata import controls as metadata_controls
 from pytest_dsv4.contracts.metadata import reference as metadata
 from pytest_dsv4.contracts.metadata import variants as metadata_variants
+from pytest_dsv4.contracts.mutants import chain_control
 from pytest_dsv4.contracts.topk import controls as topk_controls
 from pytest_dsv4.contracts.topk import reference as topk
 from pytest_dsv4.contracts.topk import variants as topk_variants
-from pytest_dsv4.core.declaring import declared, target
+from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.pipelines import Pipeline, chain
-from pytest_dsv4.core.targets import Fault
 
 
 def _control(name: str, stage: int, faulty: object, clause: str, kind: Kind = "wrong") -> Pipeline:
     stages: list[object] = [metadata.uniform, topk.per_row, attention.dense]
     stages[stage] = faulty
-    blamed = declared(faulty)
-    return chain(stages, f"controls/{name}", Fault(f"decode.{clause}", (kind,), blamed.name))
+    return chain_control(name, f"decode.{clause}", stages, faulty, kind)
 
 
 def _rarely_unstable() -> object:

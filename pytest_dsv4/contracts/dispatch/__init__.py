@@ -7,7 +7,6 @@ from pytest_dsv4.core.contracts import Contract
 CONTRACT = Contract(
     name="dispatch",
     inputs=("num_heads", "num_tokens", "topk", "force_padded"),
-    fixed_inputs=(),
     features=("force_padded",),
     keywords=DispatchKeywords,
     case=DispatchCase,

@@ -13,14 +13,11 @@ from pytest_dsv4.contracts import mutants
 from pytest_dsv4.contracts.dispatch import reference as reference
 from pytest_dsv4.contracts.dispatch.reference import Capabilities
 from pytest_dsv4.contracts.dispatch.stubs import folder_of
-from pytest_dsv4.contracts.mutants import fresh_copy
+from pytest_dsv4.contracts.mutants import mutant
 
 control = functools.partial(mutants.control, "dispatch")
 variant = functools.partial(mutants.variant, "dispatch")
-
-
-def reader_with(**steps: object) -> Callable[..., bool]:
-    return fresh_copy(reference, steps).reader
+reader_with = functools.partial(mutant, reference.reader)
 
 
 def _table_module() -> Any:

@@ -32,9 +32,7 @@ class DispatchKeywords(Keywords):
         )
 
 
-def limits_of(target: Target) -> DispatchKeywords:
-    assert isinstance(target.keywords, DispatchKeywords)
-    return target.keywords
+limits_of = DispatchKeywords.of
 
 
 def installed(scope: Scope) -> str | None:

@@ -11,8 +11,6 @@ from pytest_dsv4.core.contracts import Contract
 CONTRACT = Contract(
     name="gate",
     inputs=("enabled", "backends", "max_query_len"),
-    fixed_inputs=(),
-    features=(),
     keywords=GateKeywords,
     case=GateCase,
     trial="pytest_dsv4.contracts.gate.trial:GateTrial",

@@ -3,23 +3,15 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NoReturn
 
 from pytest_dsv4.contracts import mutants
 from pytest_dsv4.contracts.gate import reference as reference
-from pytest_dsv4.contracts.mutants import fresh_copy
 from pytest_dsv4.core.records import Backend
 
-control = functools.partial(mutants.control, "gate")
-variant = functools.partial(mutants.variant, "gate")
-
-
-def replacing(step: str) -> Callable[[object], Callable[..., bool]]:
-    def mutant(replacement: object) -> Callable[..., bool]:
-        return fresh_copy(reference, {step: replacement}).gate
-
-    return mutant
+control = functools.partial(mutants.control, "gate", of=reference.gate)
+variant = functools.partial(mutants.variant, "gate", of=reference.gate)
 
 
 @control("checks-when-disabled", "disabled")
@@ -44,14 +36,12 @@ def falls_back_silently(enabled: bool, backends: Sequence[Backend], max_query_le
     return reference.gate(enabled and capable, backends, max_query_len)
 
 
-@control("first-check-only", "graph-support")
-@replacing("check_graphs")
+@control("first-check-only", "graph-support", step="check_graphs")
 def first_check_only(backends: Sequence[Backend], max_query_len: int) -> None:
     """A backend's claim was flipped, and nothing asks whether its graphs can honour it."""
 
 
-@control("bound-counts-drafts-only", "graph-support")
-@replacing("replays_ragged")
+@control("bound-counts-drafts-only", "graph-support", step="replays_ragged")
 def bound_counts_drafts_only(backend: Backend, max_query_len: int) -> bool:
     return reference.replays_ragged(backend, max_query_len - 1)
 
@@ -61,14 +51,12 @@ def one_backend_at_a_time(enabled: bool, backends: Sequence[Backend], max_query_
     return all(reference.gate(enabled, [backend], max_query_len) for backend in backends)
 
 
-@control("names-no-backend", "refusal-message")
-@replacing("refuse")
+@control("names-no-backend", "refusal-message", step="refuse")
 def names_no_backend(backend: Backend, lack: str) -> NoReturn:
     reference.refuse(Backend("A backend"), lack)
 
 
-@control("names-no-setting", "refusal-message")
-@replacing("refuse")
+@control("names-no-setting", "refusal-message", step="refuse")
 def names_no_setting(backend: Backend, lack: str) -> NoReturn:
     raise ValueError(f"{backend.name} {lack}")
 
@@ -77,10 +65,10 @@ def _only_always(backend: Backend, max_query_len: int) -> bool:
     return backend.graph_support == "ALWAYS"
 
 
-ignores_bounds = control("ignores-bounds", "bounded-graphs", bounded_graphs=True)(
-    replacing("replays_ragged")(_only_always)
-)
-only_always = variant("only-always")(replacing("replays_ragged")(_only_always))
+ignores_bounds = control(
+    "ignores-bounds", "bounded-graphs", bounded_graphs=True, step="replays_ragged"
+)(_only_always)
+only_always = variant("only-always", step="replays_ragged")(_only_always)
 
 
 @variant("lists-every-offender", setting="--no-adaptive", bounded_graphs=True)

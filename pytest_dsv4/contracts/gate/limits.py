@@ -21,9 +21,7 @@ class GateKeywords(Keywords):
         require(self.setting, "setting must not be empty")
 
 
-def limits_of(target: Target) -> GateKeywords:
-    assert isinstance(target.keywords, GateKeywords)
-    return target.keywords
+limits_of = GateKeywords.of
 
 
 def refusal(case: GateCase, target: Target) -> str | None:

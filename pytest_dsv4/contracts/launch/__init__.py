@@ -10,7 +10,6 @@ CONTRACT = Contract(
     name="launch",
     inputs=_INPUTS,
     fixed_inputs=_INPUTS,
-    features=(),
     keywords=LaunchKeywords,
     case=LaunchCase,
     trial="pytest_dsv4.contracts.launch.trial:LaunchTrial",

@@ -5,28 +5,15 @@ from __future__ import annotations
 import functools
 from collections.abc import Callable
 
-import torch
-
 from pytest_dsv4.contracts import mutants
-from pytest_dsv4.contracts.mutants import lazy_copy
+from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.router import reference
 
 SCORINGS = ("sqrtsoftplus", "sigmoid")
 control = functools.partial(mutants.control, "launch", scorings=SCORINGS)
 variant = functools.partial(mutants.variant, "launch", scorings=SCORINGS)
 exempting = functools.partial(control, clause="sm103-exemption", sm103_exemption=True)
-
-
-def policy(**steps: Callable[..., object]) -> Callable[..., None]:
-    """The reference's launch, with `steps` replaced."""
-    module = lazy_copy(reference, steps)
-
-    def launch(
-        arch: int, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scoring: str
-    ) -> None:
-        module().route(logits, bias, top_k, 1.5, scoring=scoring, arch=arch)
-
-    return launch
+policy = functools.partial(mutant, reference.launch)
 
 
 def forcing(**switches: bool) -> Callable[..., None]:

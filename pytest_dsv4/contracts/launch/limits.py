@@ -29,9 +29,7 @@ class LaunchKeywords(ShapeKeywords):
         )
 
 
-def limits_of(target: Target) -> LaunchKeywords:
-    assert isinstance(target.keywords, LaunchKeywords)
-    return target.keywords
+limits_of = LaunchKeywords.of
 
 
 def refusal(case: LaunchCase, target: Target) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.metadata.oracle import judge
 from pytest_dsv4.contracts.oracles import Call
@@ -19,12 +20,12 @@ def known(call: Call) -> dict[str, object]:
 
 
 def assert_right(
-    context_lens: torch.Tensor,
-    due: torch.Tensor,
+    context_lens: Tensor,
+    due: Tensor,
     least: int | None,
-    block_table: torch.Tensor | None,
-    table: torch.Tensor,
-    live: torch.Tensor,
+    block_table: Tensor | None,
+    table: Tensor,
+    live: Tensor,
     may_share_rows: bool,
 ) -> None:
     got = context_lens.flatten()

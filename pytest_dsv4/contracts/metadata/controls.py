@@ -3,32 +3,25 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.contracts import mutants
 from pytest_dsv4.contracts.metadata import reference
-from pytest_dsv4.contracts.mutants import fresh_copy
 from pytest_dsv4.core.records import DecodeMetadata
 
 control = functools.partial(mutants.control, "metadata")
 variant = functools.partial(mutants.variant, "metadata")
 
 
-def replacing(step: str, path: str) -> Callable[[object], type]:
-    """Turns a replacement for one step into the class `path`, which uses it."""
-    return lambda replacement: getattr(fresh_copy(reference, {step: replacement}), path)
-
-
 # Faults in a token's context length, or in its row of the block table
 
 
-@control("native-unclamped", "padding-requests")
-@replacing("at_least_zero", "Native")
-def native_unclamped(contexts: torch.Tensor) -> torch.Tensor:
+@control("native-unclamped", "padding-requests", step="at_least_zero", of=reference.Native)
+def native_unclamped(contexts: Tensor) -> Tensor:
     return contexts
 
 
@@ -39,20 +32,19 @@ def _unclamped(
     return (length - query + place + 1) // ratio
 
 
-uniform_unclamped = control("uniform-unclamped", "padding-requests")(
-    replacing("context", "Uniform")(_unclamped)
-)
+uniform_unclamped = control(
+    "uniform-unclamped", "padding-requests", step="context", of=reference.Uniform
+)(_unclamped)
 # Padding with no query tokens never reaches this kernel's arithmetic. SGLang's does.
-varlen_unclamped = control("varlen-unclamped", "padding-requests", pad_length=1)(
-    replacing("context", "Varlen")(_unclamped)
-)
-trusts_its_runner = control("trusts-its-runner", "short-lengths")(
-    replacing("context", "Varlen")(_unclamped)
-)
+varlen_unclamped = control(
+    "varlen-unclamped", "padding-requests", pad_length=1, step="context", of=reference.Varlen
+)(_unclamped)
+trusts_its_runner = control(
+    "trusts-its-runner", "short-lengths", step="context", of=reference.Varlen
+)(_unclamped)
 
 
-@control("excludes-itself", "context-lengths")
-@replacing("context", "Uniform")
+@control("excludes-itself", "context-lengths", step="context", of=reference.Uniform)
 @triton.jit
 def excludes_itself(
     length: tl.tensor, query: tl.tensor, place: tl.tensor, ratio: tl.tensor
@@ -60,8 +52,7 @@ def excludes_itself(
     return reference.context(length, query, place - 1, ratio)
 
 
-@control("16-bit-contexts", "long-contexts")
-@replacing("context", "Uniform")
+@control("16-bit-contexts", "long-contexts", step="context", of=reference.Uniform)
 @triton.jit
 def sixteen_bit_contexts(
     length: tl.tensor, query: tl.tensor, place: tl.tensor, ratio: tl.tensor
@@ -69,8 +60,7 @@ def sixteen_bit_contexts(
     return reference.context(length & 0xFFFF, query, place, ratio)
 
 
-@control("compresses-first", "compress-ratio")
-@replacing("context", "Uniform")
+@control("compresses-first", "compress-ratio", step="context", of=reference.Uniform)
 @triton.jit
 def compresses_first(
     length: tl.tensor, query: tl.tensor, place: tl.tensor, ratio: tl.tensor
@@ -79,8 +69,7 @@ def compresses_first(
     return reference.context(length // ratio, query, place, 1)
 
 
-@control("padding-keeps-old-lengths", "reused-buffers")
-@replacing("store_context", "Varlen")
+@control("padding-keeps-old-lengths", "reused-buffers", step="store_context", of=reference.Varlen)
 @triton.jit
 def padding_keeps_old_lengths(
     contexts: tl.tensor, token: tl.tensor, value: tl.tensor, live: tl.tensor
@@ -88,8 +77,7 @@ def padding_keeps_old_lengths(
     tl.store(contexts + token, value, live)
 
 
-@control("padding-tokens-count-up", "token-padding")
-@replacing("store_context", "Varlen")
+@control("padding-tokens-count-up", "token-padding", step="store_context", of=reference.Varlen)
 @triton.jit
 def padding_tokens_count_up(
     contexts: tl.tensor, token: tl.tensor, value: tl.tensor, live: tl.tensor
@@ -97,8 +85,7 @@ def padding_tokens_count_up(
     tl.store(contexts + token, value)
 
 
-@control("table-width-as-stride", "block-table")
-@replacing("copy_row", "Varlen")
+@control("table-width-as-stride", "block-table", step="copy_row", of=reference.Varlen)
 @triton.jit
 def table_width_as_stride(
     rows: tl.tensor,
@@ -117,11 +104,7 @@ class TableWidthMadeEven(reference.Uniform):
     """Rounds its own rows up to an even width, and steps through the engine's table by that."""
 
     def __call__(
-        self,
-        seq_lens: torch.Tensor,
-        num_tokens: int,
-        max_query_len: int,
-        block_table: torch.Tensor | None,
+        self, seq_lens: Tensor, num_tokens: int, max_query_len: int, block_table: Tensor | None
     ) -> DecodeMetadata:
         if block_table is not None and block_table.shape[1] % 2:
             block_table = block_table.as_strided(block_table.shape, (block_table.stride(0) + 1, 1))
@@ -130,7 +113,7 @@ class TableWidthMadeEven(reference.Uniform):
 
 @control("returns-a-dense-view-of-the-table", "strides")
 def returns_a_dense_view_of_the_table(
-    seq_lens: torch.Tensor, next_n: int, block_table: torch.Tensor | None
+    seq_lens: Tensor, next_n: int, block_table: Tensor | None
 ) -> DecodeMetadata:
     if block_table is not None:
         block_table = block_table.as_strided(block_table.shape, (block_table.shape[1], 1))
@@ -139,7 +122,7 @@ def returns_a_dense_view_of_the_table(
 
 
 @control("compresses-its-input", "leaves-inputs", "stray-write", next_n=1, compress_ratios=4)
-def compresses_its_input(seq_lens: torch.Tensor, compress_ratio: int) -> torch.Tensor:
+def compresses_its_input(seq_lens: Tensor, compress_ratio: int) -> Tensor:
     return seq_lens.floor_divide_(compress_ratio)
 
 
@@ -152,12 +135,10 @@ class Lengths:
     def __init__(self, max_tokens: int, device: torch.device) -> None:
         self.buffers = reference.Flattened(max_tokens, 1, 0, device)
 
-    def uniform(self, seq_lens: torch.Tensor, num_tokens: int, depth: int) -> DecodeMetadata:
+    def uniform(self, seq_lens: Tensor, num_tokens: int, depth: int) -> DecodeMetadata:
         return self.buffers.launch(reference.uniform_kernel, seq_lens, num_tokens, None, depth)
 
-    def varlen(
-        self, seq_lens: torch.Tensor, num_tokens: int, starts: torch.Tensor
-    ) -> DecodeMetadata:
+    def varlen(self, seq_lens: Tensor, num_tokens: int, starts: Tensor) -> DecodeMetadata:
         rest = (starts, len(seq_lens))
         return self.buffers.launch(reference.varlen_kernel, seq_lens, num_tokens, None, *rest)
 
@@ -170,14 +151,14 @@ class RaggedAsUniform(reference.Uniform):
 @control("always-next-n-deep", "shallow-steps")
 class AlwaysNextNDeep(Lengths):
     def __call__(
-        self, seq_lens: torch.Tensor, num_tokens: int, next_n: int, max_query_len: int
+        self, seq_lens: Tensor, num_tokens: int, next_n: int, max_query_len: int
     ) -> DecodeMetadata:
         return self.uniform(seq_lens, num_tokens, next_n)
 
 
 class _Varlen(Lengths):
     def __call__(
-        self, seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int
+        self, seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int
     ) -> DecodeMetadata:
         return self.varlen(seq_lens, num_tokens, query_start_loc)
 
@@ -196,7 +177,7 @@ class SizedByFullRequests(_Varlen):
 
 @control("divides-by-no-requests", "no-tokens", "exception")
 class DividesByNoRequests(Lengths):
-    def __call__(self, seq_lens: torch.Tensor, num_tokens: int) -> DecodeMetadata:
+    def __call__(self, seq_lens: Tensor, num_tokens: int) -> DecodeMetadata:
         return self.uniform(seq_lens, num_tokens, num_tokens // len(seq_lens))
 
 
@@ -204,9 +185,9 @@ class DividesByNoRequests(Lengths):
 class IdleReturnsEarly(Lengths):
     def __call__(
         self,
-        seq_lens: torch.Tensor,
-        query_start_loc: torch.Tensor,
-        query_start_loc_cpu: torch.Tensor,
+        seq_lens: Tensor,
+        query_start_loc: Tensor,
+        query_start_loc_cpu: Tensor,
         num_tokens: int,
     ) -> DecodeMetadata:
         if not query_start_loc_cpu[-1]:
@@ -219,9 +200,9 @@ class ChoosesOnTheHost(Lengths):
 
     def __call__(
         self,
-        seq_lens: torch.Tensor,
-        query_start_loc: torch.Tensor,
-        query_start_loc_cpu: torch.Tensor,
+        seq_lens: Tensor,
+        query_start_loc: Tensor,
+        query_start_loc_cpu: Tensor,
         num_tokens: int,
     ) -> DecodeMetadata:
         depths = set(query_start_loc_cpu.diff().tolist())
@@ -248,7 +229,7 @@ class Built(Lengths):
 
     result: DecodeMetadata
 
-    def plan(self, seq_lens: torch.Tensor, query_start_loc: torch.Tensor, num_tokens: int) -> None:
+    def plan(self, seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int) -> None:
         self.result = self.place(self.varlen(seq_lens, num_tokens, query_start_loc), len(seq_lens))
 
     def place(self, built: DecodeMetadata, requests: int) -> DecodeMetadata:
@@ -262,7 +243,7 @@ class Built(Lengths):
 class ResultMoves(Built):
     def __init__(self, max_tokens: int, device: torch.device) -> None:
         super().__init__(max_tokens, device)
-        self._all: list[torch.Tensor] = []  # freed memory would make the fault a matter of luck
+        self._all: list[Tensor] = []  # freed memory would make the fault a matter of luck
 
     def place(self, built: DecodeMetadata, requests: int) -> DecodeMetadata:
         self._all.append(built.context_lens.clone())
@@ -287,7 +268,7 @@ class StrideMoves(Built):
 
 
 @control("sizes-on-the-host", "graph-replay", "exception", token_padding=False, pad_length=1)
-def sizes_on_the_host(seq_lens: torch.Tensor, query_start_loc: torch.Tensor) -> torch.Tensor:
+def sizes_on_the_host(seq_lens: Tensor, query_start_loc: Tensor) -> Tensor:
     """With no `output_size`, torch reads the device to size the result."""
     first = (seq_lens - query_start_loc[1:] + 1).repeat_interleave(query_start_loc.diff())
     return (first + torch.arange(len(first), device=first.device)).clamp(min=0)
@@ -298,18 +279,14 @@ class PaddingClearedByHostCount(Lengths):
     """Clears the tokens past the CPU's count. At capture there are none, and so never again."""
 
     def __call__(
-        self,
-        seq_lens: torch.Tensor,
-        query_start_loc_cpu: torch.Tensor,
-        num_tokens: int,
-        next_n: int,
-    ) -> torch.Tensor:
+        self, seq_lens: Tensor, query_start_loc_cpu: Tensor, num_tokens: int, next_n: int
+    ) -> Tensor:
         contexts = self.uniform(seq_lens.clamp(min=next_n), num_tokens, next_n).context_lens
         contexts[int(query_start_loc_cpu[-1]) :] = 0
         return contexts
 
 
 @control("builds-on-the-default-stream", "current-stream", devices="cuda")
-def builds_on_the_default_stream(seq_lens: torch.Tensor, next_n: int) -> torch.Tensor:
+def builds_on_the_default_stream(seq_lens: Tensor, next_n: int) -> Tensor:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return (seq_lens[:, None] + torch.arange(1 - next_n, 1, device="cuda")).clamp(min=0)

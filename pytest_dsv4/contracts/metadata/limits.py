@@ -13,7 +13,7 @@ from pytest_dsv4.contracts.metadata.cases import (
 )
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Keywords, Target
-from pytest_dsv4.core.validation import first_breach, require
+from pytest_dsv4.core.validation import first_breach, require, require_each
 
 
 @dataclass(frozen=True)
@@ -35,14 +35,8 @@ class MetadataKeywords(Keywords):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(
-            self.next_n and all(1 <= n <= MAX_NEXT_N for n in self.next_n),
-            f"each next_n must be 1 to {MAX_NEXT_N}",
-        )
-        require(
-            self.compress_ratios and all(1 <= n <= MAX_RATIO for n in self.compress_ratios),
-            f"each compress ratio must be 1 to {MAX_RATIO}",
-        )
+        require_each("next_n", self.next_n, 1, MAX_NEXT_N)
+        require_each("compress ratio", self.compress_ratios, 1, MAX_RATIO)
         require(self.max_context >= 1024, "max_context must be at least 1024")
         require(self.pad_length in (0, 1, None), "pad_length must be 0, 1 or None")
         require(self.least_context in (0, 1), "least_context must be 0 or 1")
@@ -51,13 +45,10 @@ class MetadataKeywords(Keywords):
             "requests of length 0 leave tokens to pad: with token_padding=False, "
             "pad_length must be 1 or None",
         )
-        for claim in ("device_query_lengths", "varlen_graphs"):
-            if getattr(self, claim):
-                require(
-                    self.ragged is not False,
-                    f"{claim} is about ragged batches, so not with ragged=False",
-                )
-                require(max(self.next_n) > 1, f"{claim} needs a next_n above 1")
+        for claim in filter(vars(self).get, ("device_query_lengths", "varlen_graphs")):
+            ragged = self.ragged is not False
+            require(ragged, f"{claim} is about ragged batches, so not with ragged=False")
+            require(max(self.next_n) > 1, f"{claim} needs a next_n above 1")
         require(
             self.token_padding or not self.varlen_graphs or max(self.next_n) > 2,
             "with token_padding=False, varlen_graphs needs a next_n above 2",
@@ -69,9 +60,7 @@ class MetadataKeywords(Keywords):
         require(self.capturable or not self.varlen_graphs, "varlen_graphs needs capturable=True")
 
 
-def limits_of(target: Target) -> MetadataKeywords:
-    assert isinstance(target.keywords, MetadataKeywords)
-    return target.keywords
+limits_of = MetadataKeywords.of
 
 
 def takes_ragged(target: Target) -> bool:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import NoReturn
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.metadata.cases import Batch, blocks_for
 from pytest_dsv4.contracts.metadata.limits import limits_of, takes_ragged
@@ -36,8 +37,8 @@ class Produced(Judged):
     tokens: list[Token]
     least_context: int
     context_lens: list[int]
-    given_table: torch.Tensor | None
-    table: torch.Tensor | None
+    given_table: Tensor | None
+    table: Tensor | None
     per_request_table: bool
     """Whether the table may have one row for each request."""
     when: str
@@ -74,7 +75,7 @@ class Produced(Judged):
             if token.request is not None and lengths[token.request] >= queries[token.request]
         ]
 
-    def _expect_table(self, given: torch.Tensor) -> None:
+    def _expect_table(self, given: Tensor) -> None:
         """Only the blocks that a live request occupies are defined."""
         lengths, live = self.batch.lengths, self.live_tokens()
         if not live:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.records import DecodeMetadata
@@ -86,7 +87,7 @@ def varlen_kernel(
     copy_row(rows, token, table, request, live, width, stride)
 
 
-def at_least_zero(contexts: torch.Tensor) -> torch.Tensor:
+def at_least_zero(contexts: Tensor) -> Tensor:
     return contexts.clamp_(min=0)
 
 
@@ -99,11 +100,11 @@ class Native:
 
     def __call__(
         self,
-        seq_lens: torch.Tensor,
+        seq_lens: Tensor,
         num_tokens: int,
         max_query_len: int,
         compress_ratio: int,
-        block_table: torch.Tensor | None,
+        block_table: Tensor | None,
     ) -> DecodeMetadata:
         contexts = self.contexts[:num_tokens].view(len(seq_lens), max_query_len)
         torch.add(seq_lens[:, None], self.back[-max_query_len:], out=contexts)
@@ -123,9 +124,9 @@ class Flattened:
     def launch(
         self,
         kernel: triton.JITFunction,
-        seq_lens: torch.Tensor,
+        seq_lens: Tensor,
         num_tokens: int,
-        table: torch.Tensor | None,
+        table: Tensor | None,
         *rest: object,
     ) -> DecodeMetadata:
         contexts, rows = self.contexts[:num_tokens], self.rows[:num_tokens]
@@ -138,22 +139,14 @@ class Flattened:
 
 class Uniform(Flattened):
     def __call__(
-        self,
-        seq_lens: torch.Tensor,
-        num_tokens: int,
-        max_query_len: int,
-        block_table: torch.Tensor | None,
+        self, seq_lens: Tensor, num_tokens: int, max_query_len: int, block_table: Tensor | None
     ) -> DecodeMetadata:
         return self.launch(uniform_kernel, seq_lens, num_tokens, block_table, max_query_len)
 
 
 class Varlen(Flattened):
     def __call__(
-        self,
-        seq_lens: torch.Tensor,
-        query_start_loc: torch.Tensor,
-        num_tokens: int,
-        block_table: torch.Tensor | None,
+        self, seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int, block_table: Tensor | None
     ) -> DecodeMetadata:
         rest = (query_start_loc, len(seq_lens))
         return self.launch(varlen_kernel, seq_lens, num_tokens, block_table, *rest)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.metadata.controls import Built, ChoosesOnTheHost, variant
 from pytest_dsv4.core.records import DecodeMetadata
@@ -19,7 +20,7 @@ class Chooses(ChoosesOnTheHost):
 
 
 @variant("one-line")
-def one_line(seq_lens: torch.Tensor, next_n: int) -> torch.Tensor:
+def one_line(seq_lens: Tensor, next_n: int) -> Tensor:
     return (seq_lens[:, None] + torch.arange(1 - next_n, 1, device=seq_lens.device)).clamp(min=0)
 
 
@@ -27,11 +28,11 @@ def one_line(seq_lens: torch.Tensor, next_n: int) -> torch.Tensor:
     "pads-with-one", pad_length=1, least_context=1, device_query_lengths=True, varlen_graphs=True
 )
 def pads_with_one(
-    seq_lens: torch.Tensor,
-    query_start_loc: torch.Tensor,
+    seq_lens: Tensor,
+    query_start_loc: Tensor,
     num_tokens: int,
     compress_ratio: int,
-    block_table: torch.Tensor | None,
+    block_table: Tensor | None,
 ) -> DecodeMetadata:
     """In torch, in int64, never 0, and with -1 for every block that a token cannot reach."""
     token = torch.arange(num_tokens, device=seq_lens.device)

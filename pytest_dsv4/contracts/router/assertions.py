@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.router import intervals
@@ -22,19 +23,19 @@ def known(call: Call) -> dict[str, object]:
 
 
 def assert_right(
-    logits: torch.Tensor,
-    bias: torch.Tensor,
+    logits: Tensor,
+    bias: Tensor,
     top_k: int,
     scale: float,
-    weights: torch.Tensor,
-    ids: torch.Tensor,
-    bounds: torch.Tensor,
+    weights: Tensor,
+    ids: Tensor,
+    bounds: Tensor,
     error: float,
-    live_rows: torch.Tensor | None,
-    packed: torch.Tensor | None,
+    live_rows: Tensor | None,
+    packed: Tensor | None,
     ties: str | None,
-    sure_keys: torch.Tensor,
-    exact_keys: torch.Tensor,
+    sure_keys: Tensor,
+    exact_keys: Tensor,
 ) -> None:
     if packed is not None:
         bits = (weights.float() + 0).bfloat16().view(torch.int16).int() & 0xFFFF

@@ -3,66 +3,39 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language.extra import libdevice
 
 from pytest_dsv4.contracts import mutants
-from pytest_dsv4.contracts.mutants import lazy_copy
+from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.router import reference
 
-control = functools.partial(mutants.control, "router")
-variant = functools.partial(mutants.variant, "router")
+control = functools.partial(mutants.control, "router", of=reference.route)
+variant = functools.partial(mutants.variant, "router", of=reference.route)
 
-Routed = tuple[torch.Tensor, torch.Tensor]
-
-
-def replacing(step: str) -> Callable[[object], type]:
-    """Turns a replacement for one step into a class target."""
-
-    def mutant(replacement: object) -> type:
-        class Mutant:
-            module = staticmethod(lazy_copy(reference, {step: replacement}))
-
-            def __call__(
-                self,
-                logits: torch.Tensor,
-                bias: torch.Tensor,
-                top_k: int,
-                scale: float,
-                live_rows: torch.Tensor | None,
-                packed: torch.Tensor | None,
-                pdl: bool | None,
-            ) -> Routed:
-                return self.module().route(logits, bias, top_k, scale, live_rows, packed, pdl)
-
-        return Mutant
-
-    return mutant
+Routed = tuple[Tensor, Tensor]
 
 
 # Faults in the scores, the weights and the packed words
 
 
-@control("naive-softplus", "low-logits")
-@replacing("sqrt_softplus")
+@control("naive-softplus", "low-logits", step="sqrt_softplus")
 @triton.jit
 def naive_softplus(x: tl.tensor) -> tl.tensor:
     return tl.sqrt(tl.where(x > 20, x, tl.log(1 + tl.exp(x))))
 
 
-@control("softplus-overflows", "high-logits")
-@replacing("sqrt_softplus")
+@control("softplus-overflows", "high-logits", step="sqrt_softplus")
 @triton.jit
 def softplus_overflows(x: tl.tensor) -> tl.tensor:
     return tl.sqrt(libdevice.log1p(tl.exp(x)))
 
 
-@control("minus-inf-gives-nan", "infinite-logits")
-@replacing("sqrt_softplus")
+@control("minus-inf-gives-nan", "infinite-logits", step="sqrt_softplus")
 @triton.jit
 def minus_inf_gives_nan(x: tl.tensor) -> tl.tensor:
     """Takes the positive part as the mean of x and |x|."""
@@ -74,52 +47,45 @@ def lose_five_bits(values: tl.tensor) -> tl.tensor:
     return (values.to(tl.int32, bitcast=True) & -32).to(tl.float32, bitcast=True)
 
 
-@control("scores-lose-five-bits", "weights")
-@replacing("sqrt_softplus")
+@control("scores-lose-five-bits", "weights", step="sqrt_softplus")
 @triton.jit
 def scores_lose_five_bits(x: tl.tensor) -> tl.tensor:
     return lose_five_bits(reference.sqrt_softplus(x))
 
 
-@control("divides-by-zero", "vanishing-scores")
-@replacing("weigh")
+@control("divides-by-zero", "vanishing-scores", step="weigh")
 @triton.jit
 def divides_by_zero(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
     return scores / tl.sum(scores, 1, keep_dims=True) * scale
 
 
-@control("scales-before-the-sum", "weights")
-@replacing("weigh")
+@control("scales-before-the-sum", "weights", step="weigh")
 @triton.jit
 def scales_before_the_sum(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
     return reference.weigh(scores * scale, 1)
 
 
 @control("bias-in-weights", "bias")
-def bias_in_weights(logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float) -> Routed:
+def bias_in_weights(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     _, ids = reference.route(logits, bias, top_k, scale)
     keys = (torch.nn.functional.softplus(logits.float()).sqrt() + bias).gather(1, ids.long())
     return keys / keys.sum(1, keepdim=True) * scale, ids
 
 
 @control("weights-in-rank-order", "bias-ties")
-def weights_in_rank_order(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def weights_in_rank_order(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     """Takes the order of the keys for that of the scores."""
     weights, ids = reference.route(logits, bias, top_k, scale)
     return weights.sort(descending=True).values, ids
 
 
-@control("bias-cast-to-bfloat16", "bias-precision")
-@replacing("keys_of")
+@control("bias-cast-to-bfloat16", "bias-precision", step="keys_of")
 @triton.jit
 def bias_cast_to_bfloat16(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     return reference.keys_of(scores, bias.to(tl.bfloat16).to(tl.float32), exists)
 
 
-@control("scores-in-the-logits-type", "bfloat16")
-@replacing("load_scores")
+@control("scores-in-the-logits-type", "bfloat16", step="load_scores")
 @triton.jit
 def scores_in_the_logits_type(
     address: tl.tensor, mask: tl.tensor, SCORING: tl.constexpr
@@ -127,22 +93,19 @@ def scores_in_the_logits_type(
     return reference.load_scores(address, mask, SCORING).to(address.dtype.element_ty).to(tl.float32)
 
 
-@control("packed-truncates", "packed")
-@replacing("pack")
+@control("packed-truncates", "packed", step="pack")
 @triton.jit
 def packed_truncates(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
     return (ids << 16) | (weights.to(tl.int32, bitcast=True) >> 16)
 
 
-@control("packed-rounds-half-up", "packed")
-@replacing("pack")
+@control("packed-rounds-half-up", "packed", step="pack")
 @triton.jit
 def packed_rounds_half_up(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
     return (ids << 16) | ((weights.to(tl.int32, bitcast=True) + 0x8000) >> 16)
 
 
-@control("packed-sign-extends", "padded-rows")
-@replacing("pack")
+@control("packed-sign-extends", "padded-rows", step="pack")
 @triton.jit
 def packed_sign_extends(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
     """The -1 of a padded row fills the whole word."""
@@ -152,59 +115,51 @@ def packed_sign_extends(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
 # Faults in choosing the experts
 
 
-@control("first-256-experts-only", "top-experts")
-@replacing("keys_of")
+@control("first-256-experts-only", "top-experts", step="keys_of")
 @triton.jit
 def first_256_experts_only(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     return reference.keys_of(scores, bias, exists & (tl.arange(0, exists.shape[1])[None, :] < 256))
 
 
-@control("ignores-the-bias", "bias")
-@replacing("keys_of")
+@control("ignores-the-bias", "bias", step="keys_of")
 @triton.jit
 def ignores_the_bias(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     return reference.keys_of(scores, 0.0, exists)
 
 
-@control("id-shares-the-key", "near-ties")
-@replacing("keys_of")
+@control("id-shares-the-key", "near-ties", step="keys_of")
 @triton.jit
 def id_shares_the_key(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     """Gives up a key's low nine bits, as one reduction over key and id together would."""
     return reference.keys_of(scores, bias, exists) & -512
 
 
-@control("spare-lanes-hold-zero", "odd-experts")
-@replacing("keys_of")
+@control("spare-lanes-hold-zero", "odd-experts", step="keys_of")
 @triton.jit
 def spare_lanes_hold_zero(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     return tl.where(exists, reference.keys_of(scores, bias, exists), 0)
 
 
-@control("taken-becomes-minus-1e30", "extreme-bias")
-@replacing("without")
+@control("taken-becomes-minus-1e30", "extreme-bias", step="without")
 @triton.jit
 def taken_becomes_minus_1e30(keys: tl.tensor, expert: tl.tensor, taken: tl.tensor) -> tl.tensor:
     return tl.where(expert == taken, -0x7149F2CA, keys)
 
 
-@control("taken-becomes-minus-inf", "non-finite-bias")
-@replacing("without")
+@control("taken-becomes-minus-inf", "non-finite-bias", step="without")
 @triton.jit
 def taken_becomes_minus_inf(keys: tl.tensor, expert: tl.tensor, taken: tl.tensor) -> tl.tensor:
     return tl.where(expert == taken, -0x7F800000, keys)
 
 
-@control("nan-repeats-an-expert", "nan-logits")
-@replacing("keys_of")
+@control("nan-repeats-an-expert", "nan-logits", step="keys_of")
 @triton.jit
 def nan_repeats_an_expert(scores: tl.tensor, bias: tl.tensor, exists: tl.tensor) -> tl.tensor:
     """NaN loses every comparison, so it looks like an expert that is gone."""
     return reference.keys_of(scores, bias, exists & (scores == scores))
 
 
-@control("removes-by-value", "ties")
-@replacing("without")
+@control("removes-by-value", "ties", step="without")
 @triton.jit
 def removes_by_value(keys: tl.tensor, expert: tl.tensor, taken: tl.tensor) -> tl.tensor:
     return tl.where(keys == tl.max(keys, 1, keep_dims=True), reference.GONE, keys)
@@ -215,24 +170,14 @@ def highest_of_the_best(keys: tl.tensor, expert: tl.tensor) -> tl.tensor:
     return -reference.best_expert(keys, -expert)
 
 
-HighestTies = replacing("best_expert")(highest_of_the_best)
-
-
-@control("router-ties-against-claim", "tie-rule", ties="lowest")
-class TiesAgainstClaim(HighestTies):  # type: ignore[valid-type,misc]
-    pass
-
-
-def route_highest_ties(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
-    return HighestTies()(logits, bias, top_k, scale, None, None, None)
+ties_against_claim = control(
+    "router-ties-against-claim", "tie-rule", step="best_expert", ties="lowest"
+)(highest_of_the_best)
+route_highest_ties = mutant(reference.route, best_expert=highest_of_the_best)
 
 
 @control("ties-go-to-the-higher-score", "bias-tie-rule", ties="lowest")
-def ties_go_to_the_higher_score(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def ties_go_to_the_higher_score(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     """Equal experts still go by id, so only a tie that the bias makes shows this."""
     scores = torch.nn.functional.softplus(logits.float()).sqrt()
     by_score = scores.argsort(dim=1, descending=True, stable=True)
@@ -243,9 +188,7 @@ def ties_go_to_the_higher_score(
 
 
 @control("ties-follow-the-batch", "independent-rows")
-def ties_follow_the_batch(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def ties_follow_the_batch(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     """Each choice is legal, but which one is made depends on the batch's other rows."""
     lowest = reference.route(logits, bias, top_k, scale)
     highest = route_highest_ties(logits, bias, top_k, scale)
@@ -259,9 +202,7 @@ class AlternatingTies:
     def __init__(self) -> None:
         self._calls = 0
 
-    def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-    ) -> Routed:
+    def __call__(self, logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
         self._calls += 1
         route = reference.route if self._calls % 2 else route_highest_ties
         return route(logits, bias, top_k, scale)
@@ -275,8 +216,7 @@ class TiesChange(AlternatingTies):
 # Faults in which rows are routed, where they are read, and what is written
 
 
-@control("one-row-too-many-is-live", "padded-rows")
-@replacing("is_live")
+@control("one-row-too-many-is-live", "padded-rows", step="is_live")
 @triton.jit
 def one_row_too_many_is_live(row: tl.tensor, rows: tl.tensor, live_rows: tl.tensor) -> tl.tensor:
     return reference.is_live(row - 1, rows - 1, live_rows)
@@ -284,11 +224,7 @@ def one_row_too_many_is_live(row: tl.tensor, rows: tl.tensor, live_rows: tl.tens
 
 @control("padding-multiplied-away", "padded-rows")
 def padding_multiplied_away(
-    logits: torch.Tensor,
-    bias: torch.Tensor,
-    top_k: int,
-    scale: float,
-    live_rows: torch.Tensor | None,
+    logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor | None
 ) -> Routed:
     """Routes every row, and multiplies by a mask, which leaves NaN as it is."""
     weights, ids = reference.route(logits, bias, top_k, scale)
@@ -298,42 +234,37 @@ def padding_multiplied_away(
     return weights * live, ids.where(live, -1)
 
 
-@control("routes-32-rows", "many-rows")
-@replacing("is_live")
+@control("routes-32-rows", "many-rows", step="is_live")
 @triton.jit
 def routes_32_rows(row: tl.tensor, rows: tl.tensor, live_rows: tl.tensor) -> tl.tensor:
     return reference.is_live(row, tl.minimum(rows, 32), live_rows)
 
 
 @control("reshapes-no-rows", "no-rows", "exception")
-def reshapes_no_rows(logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float) -> Routed:
+def reshapes_no_rows(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     return reference.route(logits.view(len(logits), -1), bias, top_k, scale)
 
 
 @control("assumes-dense-logits", "strides")
-def assumes_dense_logits(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def assumes_dense_logits(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     return reference.route(logits.as_strided(logits.shape, (len(bias), 1)), bias, top_k, scale)
 
 
 @control("assumes-dense-bias", "strides")
-def assumes_dense_bias(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def assumes_dense_bias(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     return reference.route(logits, bias.as_strided(bias.shape, (1,)), top_k, scale)
 
 
 @control("assumes-dense-packed", "strides", "stray-write")
 def assumes_dense_packed(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float, packed: torch.Tensor | None
+    logits: Tensor, bias: Tensor, top_k: int, scale: float, packed: Tensor | None
 ) -> Routed:
     dense = None if packed is None else packed.as_strided(packed.shape, (top_k, 1))
     return reference.route(logits, bias, top_k, scale, packed=dense)
 
 
 @control("scores-in-place", "leaves-inputs", "stray-write")
-def scores_in_place(logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float) -> Routed:
+def scores_in_place(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     routed = reference.route(logits, bias, top_k, scale)
     logits.copy_(torch.nn.functional.softplus(logits).sqrt())
     return routed
@@ -346,9 +277,7 @@ class ReturnsRecycledMemory:
     def __init__(self) -> None:
         self._routed: Routed | None = None
 
-    def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-    ) -> Routed:
+    def __call__(self, logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
         self._routed = self._routed or reference.route(logits, bias, top_k, scale)
         return self._routed
 
@@ -356,8 +285,7 @@ class ReturnsRecycledMemory:
 # Faults that show only on a busy stream, in a graph, or under PDL
 
 
-@control("skips-the-wait", "pdl-wait")
-@replacing("await_producer")
+@control("skips-the-wait", "pdl-wait", step="await_producer")
 @triton.jit
 def skips_the_wait(WAITS: tl.constexpr) -> None:
     pass
@@ -370,14 +298,14 @@ def load_then_wait(address: tl.tensor, mask: tl.tensor, WAITS: tl.constexpr) -> 
     return bias
 
 
-bias_before_the_wait = control("bias-before-the-wait", "pdl-bias", produced_bias=True)(
-    replacing("first_load")(load_then_wait)
-)
+bias_before_the_wait = control(
+    "bias-before-the-wait", "pdl-bias", produced_bias=True, step="first_load"
+)(load_then_wait)
 
 
 @control("other-ties-under-pdl", "pdl-bits", "unstable", repeatable=True)
 def other_ties_under_pdl(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float, pdl: bool | None
+    logits: Tensor, bias: Tensor, top_k: int, scale: float, pdl: bool | None
 ) -> Routed:
     if pdl:
         return route_highest_ties(logits, bias, top_k, scale)
@@ -385,9 +313,7 @@ def other_ties_under_pdl(
 
 
 @control("other-ties-in-graphs", "replay-bits", "unstable", repeatable=True)
-def other_ties_in_graphs(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def other_ties_in_graphs(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     highest = route_highest_ties(logits, bias, top_k, scale)
     if torch.cuda.is_current_stream_capturing():
         return highest
@@ -398,12 +324,10 @@ def other_ties_in_graphs(
 class LiveRowsFrozenAtCapture:
     """Reads the count on the host, and passes it as a scalar, which the graph keeps."""
 
-    def plan(self, live_rows: torch.Tensor) -> None:
+    def plan(self, live_rows: Tensor) -> None:
         self._count = int(live_rows)
 
-    def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-    ) -> Routed:
+    def __call__(self, logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
         count = logits.new_full((), self._count, dtype=torch.int32)
         return reference.route(logits, bias, top_k, scale, count)
 
@@ -411,19 +335,15 @@ class LiveRowsFrozenAtCapture:
 @control("bias-cached-before-capture", "graph-replay")
 class BiasCachedBeforeCapture:
     def __init__(self) -> None:
-        self._bias: torch.Tensor | None = None
+        self._bias: Tensor | None = None
 
-    def __call__(
-        self, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-    ) -> Routed:
+    def __call__(self, logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
         if self._bias is None:
             self._bias = bias.to(torch.float32, copy=True)
         return reference.route(logits, self._bias, top_k, scale)
 
 
 @control("routes-on-the-default-stream", "current-stream", devices="cuda")
-def routes_on_the_default_stream(
-    logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float
-) -> Routed:
+def routes_on_the_default_stream(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return reference.route(logits, bias, top_k, scale)

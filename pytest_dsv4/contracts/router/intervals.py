@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 ROUNDOFF = 2.0**-24
 """The relative error of one rounding to fp32."""
@@ -18,16 +19,16 @@ _LEAST_NORMAL = 2.0**-126
 
 
 class Interval(NamedTuple):
-    low: torch.Tensor
-    high: torch.Tensor
+    low: Tensor
+    high: Tensor
 
 
-def exact_scores(logits: torch.Tensor) -> torch.Tensor:
+def exact_scores(logits: Tensor) -> Tensor:
     x = logits.double()
     return (x.clamp(min=0) + (-x.abs()).exp().log1p()).sqrt()
 
 
-def scores(logits: torch.Tensor) -> Interval:
+def scores(logits: Tensor) -> Interval:
     x, exact = logits.double(), exact_scores(logits)
     below_zero = (-x).clamp(0, -_UNDERFLOWS_BELOW)
     error = (_SCORE_ROUNDOFFS + _ROUNDOFFS_PER_NEGATIVE_UNIT * below_zero) * ROUNDOFF
@@ -38,7 +39,7 @@ def scores(logits: torch.Tensor) -> Interval:
     )
 
 
-def keys(score: Interval, bias: torch.Tensor) -> Interval:
+def keys(score: Interval, bias: Tensor) -> Interval:
     """Rounding never reverses an order, so these serve a router that adds in float64 too."""
     return Interval(*((bound + bias.double()).float() for bound in score))
 

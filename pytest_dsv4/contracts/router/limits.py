@@ -45,9 +45,7 @@ class RouterKeywords(ShapeKeywords):
         return max(1, self.alignment // ITEM_SIZE[dtype])
 
 
-def limits_of(target: Target) -> RouterKeywords:
-    assert isinstance(target.keywords, RouterKeywords)
-    return target.keywords
+limits_of = RouterKeywords.of
 
 
 def refusal(case: RouterCase, target: Target) -> str | None:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
 from pytest_dsv4.contracts.router import intervals
@@ -29,18 +30,18 @@ def judge(call: Call) -> Routing:
 class Routing(Judged):
     """One call's inputs and result."""
 
-    logits: torch.Tensor
-    bias: torch.Tensor
+    logits: Tensor
+    bias: Tensor
     top_k: int
     scale: float
     live: int
-    weights: torch.Tensor
-    ids: torch.Tensor
-    packed: torch.Tensor | None = None
+    weights: Tensor
+    ids: Tensor
+    packed: Tensor | None = None
     when: str = ""
 
     @property
-    def outputs(self) -> dict[str, torch.Tensor]:
+    def outputs(self) -> dict[str, Tensor]:
         packed = {} if self.packed is None else {"packed": self.packed}
         return {"ids": self.ids, "weights": self.weights, **packed}
 
@@ -61,7 +62,7 @@ class Routing(Judged):
         expert = torch.arange(self.logits.shape[1], device=self.ids.device)
         bias = self.bias.expand_as(self.logits)
 
-        def pairs(values: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        def pairs(values: Tensor) -> tuple[Tensor, Tensor]:
             return values.gather(1, self._picks)[:, :, None], values[:, None, :]
 
         twins = torch.eq(*pairs(self.logits)) & torch.eq(*pairs(bias))
@@ -93,11 +94,11 @@ class Routing(Judged):
         )
 
     @cached_property
-    def _is_live(self) -> torch.Tensor:
+    def _is_live(self) -> Tensor:
         return torch.arange(len(self.logits), device=self.logits.device)[:, None] < self.live
 
     @cached_property
-    def _is_ranked(self) -> torch.Tensor:
+    def _is_ranked(self) -> Tensor:
         return self._is_live & ~self._keys.low.isnan().any(1, keepdim=True)
 
     @cached_property
@@ -109,12 +110,12 @@ class Routing(Judged):
         return intervals.keys(self._scores, self.bias)
 
     @cached_property
-    def _picks(self) -> torch.Tensor:
+    def _picks(self) -> Tensor:
         """`ids`, safe to index with."""
         return self.ids.long().where(self._is_live, 0)
 
     @cached_property
-    def _taken(self) -> torch.Tensor:
+    def _taken(self) -> Tensor:
         return torch.zeros_like(self.logits, dtype=torch.bool).scatter_(1, self._picks, True)
 
     def _expect_well_formed(self) -> None:
@@ -156,7 +157,7 @@ class Routing(Judged):
 
         self.blame_row(self._is_ranked[:, 0] & (left.amax(1) > taken.amin(1)), seen)
 
-    def _expect_weights(self, rows: torch.Tensor) -> None:
+    def _expect_weights(self, rows: Tensor) -> None:
         taken = Interval(*(bound.gather(1, self._picks) for bound in self._scores))
         low, high = intervals.weights(taken, self.scale)
         got = self.weights.double()
@@ -174,7 +175,7 @@ class Routing(Judged):
 
         self.blame_slot(rows & ~((got >= low) & (got <= high)), seen)
 
-    def _expect_packed(self, packed: torch.Tensor) -> None:
+    def _expect_packed(self, packed: Tensor) -> None:
         """From the target's own ids and weights, so it is exact. Any NaN stands for NaN."""
         rounded = self.weights.float().bfloat16().where(self._is_live, 0)
         got = packed.long() & 0xFFFFFFFF

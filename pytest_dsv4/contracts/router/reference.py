@@ -11,6 +11,7 @@ import functools
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language.extra import libdevice
 
 from pytest_dsv4.core.declaring import target
@@ -159,16 +160,16 @@ def switches(pdl: bool) -> dict[str, bool]:
 
 
 def route(
-    logits: torch.Tensor,
-    bias: torch.Tensor,
+    logits: Tensor,
+    bias: Tensor,
     top_k: int,
     scale: float,
-    live_rows: torch.Tensor | None = None,
-    packed: torch.Tensor | None = None,
+    live_rows: Tensor | None = None,
+    packed: Tensor | None = None,
     pdl: bool | None = None,
     scoring: str = "sqrtsoftplus",
     arch: int | None = None,
-) -> tuple[torch.Tensor, torch.Tensor]:
+) -> tuple[Tensor, Tensor]:
     """`pdl` overrides the policy, and `arch` the architecture that the policy sees."""
     rows, experts = logits.shape
     weights = logits.new_empty((rows, top_k), dtype=torch.float32)
@@ -212,5 +213,5 @@ router = target(
     pdl_from_sm90=True,
     sm103_exemption=True,
 )
-def launch(arch: int, logits: torch.Tensor, bias: torch.Tensor, top_k: int, scoring: str) -> None:
+def launch(arch: int, logits: Tensor, bias: Tensor, top_k: int, scoring: str) -> None:
     route(logits, bias, top_k, 1.5, scoring=scoring, arch=arch)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from pytest_dsv4.contracts.router.cases import MAX_EXPERTS, MAX_TOP_K
 from pytest_dsv4.core.targets import Keywords
-from pytest_dsv4.core.validation import require
+from pytest_dsv4.core.validation import require, require_each
 
 Shape = tuple[int, int]
 """Experts, and how many of them a row takes."""
@@ -22,12 +22,8 @@ class ShapeKeywords(Keywords):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, most in (("experts", MAX_EXPERTS), ("top_k", MAX_TOP_K)):
-            values = getattr(self, name)
-            require(
-                values is None or (values and all(1 <= value <= most for value in values)),
-                f"each value of {name} must be 1 to {most}",
-            )
+        require_each("value of experts", self.experts, 1, MAX_EXPERTS)
+        require_each("value of top_k", self.top_k, 1, MAX_TOP_K)
         require(self.usual_shapes(), "top_k must be less than experts")
 
     def takes_shape(self, experts: int, top_k: int) -> bool:

@@ -8,6 +8,7 @@ within 8 of 0, as the models' do.
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.contracts.dtypes import Dtype
@@ -41,7 +42,7 @@ def stage(case: RouterCase, number: int, staged: Tensors) -> None:
             staged["logits"][step.live :] = torch.nan
 
 
-def logits(row: Row, salts: torch.Tensor, roots: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def logits(row: Row, salts: Tensor, roots: Tensor, dtype: Dtype) -> Tensor:
     """[len(salts), experts]. `roots` is what `roots_for` gave for the step."""
     position = torch.arange(len(roots), device=salts.device)
     noise = mix(mix(salts)[:, None] + position)
@@ -58,12 +59,12 @@ def logits(row: Row, salts: torch.Tensor, roots: torch.Tensor, dtype: Dtype) -> 
     return as_floats(words, getattr(torch, dtype))
 
 
-def roots_for(salt: int, experts: int, device: torch.device) -> torch.Tensor:
+def roots_for(salt: int, experts: int, device: torch.device) -> Tensor:
     """For each expert a score of 4 to 8. The square is its logit, exactly, in bf16 too."""
     return 4 + mix(torch.arange(experts, device=device), salt) % 5
 
 
-def bias(step: Step, salt: int, roots: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def bias(step: Step, salt: int, roots: Tensor, dtype: Dtype) -> Tensor:
     noise = mix(mix(torch.arange(len(roots), device=roots.device), salt + 1))
     fraction = noise % _ONE
     by_kind = {
@@ -83,9 +84,7 @@ def bias(step: Step, salt: int, roots: torch.Tensor, dtype: Dtype) -> torch.Tens
     return as_floats(words, getattr(torch, dtype))
 
 
-def _fixed_point(
-    row: Row, rank: torch.Tensor, noise: torch.Tensor, roots: torch.Tensor
-) -> torch.Tensor:
+def _fixed_point(row: Row, rank: Tensor, noise: Tensor, roots: Tensor) -> Tensor:
     level = row.level * _ONE
     if row.logits == "noise":  # the sum of four bytes, then some low bits
         total = sum((noise >> shift) & 0xFF for shift in (0, 8, 16, 24))
@@ -105,7 +104,7 @@ def _fixed_point(
     return torch.where(_in_band(row, rank), level + _ONE // 4, ramp)
 
 
-def _ramp(rank: torch.Tensor, above: int, noise: torch.Tensor) -> torch.Tensor:
+def _ramp(rank: Tensor, above: int, noise: Tensor) -> Tensor:
     """The first `above` ranks fall from at most 4 to 0.5, and the rest from 0 to at least -2."""
     lead = above - rank.clamp(min=0)
     winners = _ONE // 2 + lead * (7 * _ONE // 2 // max(above, 8))
@@ -113,9 +112,9 @@ def _ramp(rank: torch.Tensor, above: int, noise: torch.Tensor) -> torch.Tensor:
     return torch.where(lead > 0, winners - noise % (_ONE // 16), rest - noise % (_ONE // 1024))
 
 
-def _in_band(row: Row, rank: torch.Tensor) -> torch.Tensor:
+def _in_band(row: Row, rank: Tensor) -> Tensor:
     return (rank >= row.above) & (rank < row.above + row.band)
 
 
-def _words(fixed_point: torch.Tensor) -> torch.Tensor:
+def _words(fixed_point: Tensor) -> Tensor:
     return as_words((fixed_point.double() * 2.0**-_BITS).float())

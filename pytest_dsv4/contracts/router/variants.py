@@ -5,24 +5,24 @@ from __future__ import annotations
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.contracts.router.controls import (
     AlternatingTies,
     Routed,
     highest_of_the_best,
     load_then_wait,
-    replacing,
     variant,
 )
 
-highest_ties = variant("router-highest-ties", ties="highest", repeatable=True, produced_bias=True)(
-    replacing("best_expert")(highest_of_the_best)
-)
+highest_ties = variant(
+    "router-highest-ties", ties="highest", repeatable=True, produced_bias=True, step="best_expert"
+)(highest_of_the_best)
 
 # Legal for a bias that is a weight of the model.
-bias_first = variant("bias-first", experts=384, dtypes="float32", bias_dtypes="float32")(
-    replacing("first_load")(load_then_wait)
-)
+bias_first = variant(
+    "bias-first", experts=384, dtypes="float32", bias_dtypes="float32", step="first_load"
+)(load_then_wait)
 
 
 @variant("router-changing-ties", experts=256, dtypes="float32", bias_dtypes="float32")
@@ -30,8 +30,7 @@ class ChangingTies(AlternatingTies):
     """Legal as long as it claims nothing."""
 
 
-@variant("fast-maths", experts=384, ties="lowest")
-@replacing("sqrt_softplus")
+@variant("fast-maths", experts=384, ties="lowest", step="sqrt_softplus")
 @triton.jit
 def fast_maths(x: tl.tensor) -> tl.tensor:
     """As inexact as an honest router gets: `exp2` of a rounded product, and no `log1p`."""
@@ -43,11 +42,7 @@ def fast_maths(x: tl.tensor) -> tl.tensor:
 
 @variant("float64-router", ties="lowest", repeatable=True, produced_bias=True)
 def float64_router(
-    logits: torch.Tensor,
-    bias: torch.Tensor,
-    top_k: int,
-    scale: float,
-    live_rows: torch.Tensor | None,
+    logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor | None
 ) -> Routed:
     """No Triton, NaN first, worst first, int64 ids, and the 1e-20 of V4.1."""
     scores = torch.nn.functional.softplus(logits.double(), threshold=40).sqrt()
@@ -61,7 +56,7 @@ def float64_router(
 
 
 @variant("torch-router")
-def torch_router(logits: torch.Tensor, bias: torch.Tensor, top_k: int, scale: float) -> Routed:
+def torch_router(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     """The model's own few lines, with whatever ties `torch.topk` takes."""
     scores = torch.nn.functional.softplus(logits.float()).sqrt()
     ids = (scores + bias).topk(top_k).indices

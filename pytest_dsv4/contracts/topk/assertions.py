@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.topk.oracle import judge
@@ -14,12 +15,12 @@ def known(call: Call) -> dict[str, object]:
 
 
 def assert_right(
-    scores: torch.Tensor,
-    counts: torch.Tensor,
-    out: torch.Tensor,
+    scores: Tensor,
+    counts: Tensor,
+    out: Tensor,
     k: int,
-    row_starts: torch.Tensor | None,
-    page_table: torch.Tensor | None,
+    row_starts: Tensor | None,
+    page_table: Tensor | None,
     page_size: int,
     ties: str | None,
 ) -> None:

@@ -4,56 +4,25 @@ from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Mapping
 
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 from triton.language.extra.cuda import globaltimer
 
 from pytest_dsv4.contracts import mutants
-from pytest_dsv4.contracts.mutants import lazy_copy
+from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.topk import reference
 
-control = functools.partial(mutants.control, "topk")
-variant = functools.partial(mutants.variant, "topk")
-
-
-def mutant(steps: Mapping[str, object], persistent: bool = False) -> type:
-    """One of the reference's kernels with `steps` replaced, as a class target."""
-
-    class Mutant:
-        module = staticmethod(lazy_copy(reference, steps))
-
-        def __init__(self, device: torch.device) -> None:
-            module = self.module()
-            self._select = module.Persistent(device) if persistent else module.select_per_row
-
-        def __call__(
-            self,
-            scores: torch.Tensor,
-            lengths: torch.Tensor,
-            out: torch.Tensor,
-            max_seq_len: int,
-            row_starts: torch.Tensor | None,
-            page_table: torch.Tensor | None,
-            page_size: int | None,
-        ) -> None:
-            self._select(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
-
-    return Mutant
-
-
-def replacing(step: str, persistent: bool = False) -> Callable[[object], type]:
-    """Turns a replacement for one step into a class target."""
-    return lambda replacement: mutant({step: replacement}, persistent)
+control = functools.partial(mutants.control, "topk", of=reference.select_per_row)
+variant = functools.partial(mutants.variant, "topk", of=reference.select_per_row)
 
 
 # Faults in comparing scores
 
 
-@control("half-precision-keys", "exact-set")
-@replacing("ordered")
+@control("half-precision-keys", "exact-set", step="ordered")
 @triton.jit
 def half_precision_keys(values: tl.tensor) -> tl.tensor:
     return reference.ordered(values) >> 16 << 16
@@ -67,8 +36,7 @@ def _overflows(
     return (inside == need) | (shift == 0) | ((shift == 16) & (inside > room))
 
 
-@control("overflow-at-2048", "close-scores")
-@replacing("settled")
+@control("overflow-at-2048", "close-scores", step="settled")
 @triton.jit
 def overflow_at_2048(
     inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
@@ -76,8 +44,7 @@ def overflow_at_2048(
     return _overflows(inside, need, shift, 2048)
 
 
-@control("overflow-at-16384", "close-scores")
-@replacing("settled", persistent=True)
+@control("overflow-at-16384", "close-scores", step="settled", of=reference.Persistent)
 @triton.jit
 def overflow_at_16384(
     inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
@@ -85,8 +52,7 @@ def overflow_at_16384(
     return _overflows(inside, need, shift, 16384)
 
 
-@control("overflow-past-32-rows", "close-scores")
-@replacing("settled")
+@control("overflow-past-32-rows", "close-scores", step="settled")
 @triton.jit
 def overflow_past_32_rows(
     inside: tl.tensor, need: tl.tensor, shift: tl.tensor, rows: tl.tensor
@@ -98,8 +64,7 @@ def overflow_past_32_rows(
     )
 
 
-@control("plateau-leaves-slots-empty", "plateaus")
-@replacing("classify")
+@control("plateau-leaves-slots-empty", "plateaus", step="classify")
 @triton.jit
 def plateau_leaves_slots_empty(
     keys: tl.tensor, live: tl.tensor, low: tl.tensor, high: tl.tensor
@@ -109,8 +74,7 @@ def plateau_leaves_slots_empty(
     return wins, tied & ((low != high) | (tl.cumsum(tied.to(tl.int32), 0) <= 64))
 
 
-@control("filler-beats-scores", "extreme-scores")
-@replacing("load_keys")
+@control("filler-beats-scores", "extreme-scores", step="load_keys")
 @triton.jit
 def filler_beats_scores(
     first: tl.tensor, index: tl.tensor, end: tl.tensor
@@ -120,8 +84,7 @@ def filler_beats_scores(
     return reference.ordered(tl.where(index < end, values, -65504.0)), index >= 0
 
 
-@control("minus-inf-is-padding", "infinite-scores")
-@replacing("load_keys")
+@control("minus-inf-is-padding", "infinite-scores", step="load_keys")
 @triton.jit
 def minus_inf_is_padding(
     first: tl.tensor, index: tl.tensor, end: tl.tensor
@@ -130,8 +93,7 @@ def minus_inf_is_padding(
     return keys, live & (keys != -0x7F800000)
 
 
-@control("plus-inf-is-lost", "infinite-scores")
-@replacing("ordered")
+@control("plus-inf-is-lost", "infinite-scores", step="ordered")
 @triton.jit
 def plus_inf_is_lost(values: tl.tensor) -> tl.tensor:
     """Sends NaN to the bottom by testing the exponent alone."""
@@ -139,8 +101,7 @@ def plus_inf_is_lost(values: tl.tensor) -> tl.tensor:
     return tl.where(keys >= 0x7F800000, -0x7FFFFFFF, keys)
 
 
-@control("nan-counted-not-written", "nan-scores")
-@replacing("classify")
+@control("nan-counted-not-written", "nan-scores", step="classify")
 @triton.jit
 def nan_counted_not_written(
     keys: tl.tensor, live: tl.tensor, low: tl.tensor, high: tl.tensor
@@ -149,8 +110,7 @@ def nan_counted_not_written(
     return reference.classify(keys, live & (tl.abs(keys) <= 0x7F800000), low, high)
 
 
-@control("bfloat16-loses-sign", "bfloat16")
-@replacing("ordered")
+@control("bfloat16-loses-sign", "bfloat16", step="ordered")
 @triton.jit
 def bfloat16_loses_sign(values: tl.tensor) -> tl.tensor:
     """Looks for the sign in bit 31 of a 16-bit word."""
@@ -169,22 +129,18 @@ def _from_the_end(
     return reference.ordered(tl.load(first + (end - 1 - index), mask=live)), live
 
 
-_Backwards = mutant({"load_keys": _from_the_end})
+_select_backwards = mutant(reference.select_per_row, load_keys=_from_the_end)
 
 
-def select_highest_ties(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def select_highest_ties(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Exact, but ties go to the highest index."""
-    _Backwards(scores.device)(scores, lengths, out, max_seq_len, None, None, None)
+    _select_backwards(scores, lengths, out, max_seq_len)
     counts = lengths.clamp(0, min(scores.stride(0), max_seq_len))[:, None]
     out.copy_(torch.where(out < 0, out, counts - 1 - out))
 
 
 @control("ties-against-claim", "tie-rule", ties="lowest")
-def ties_against_claim(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def ties_against_claim(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     select_highest_ties(scores, lengths, out, max_seq_len)
 
 
@@ -195,8 +151,7 @@ def ties_against_claim(
 GIVE_UP_NANOSECONDS = tl.constexpr(20 * 10**9)
 
 
-@control("unsigned-length", "negative-length")
-@replacing("row_length", persistent=True)
+@control("unsigned-length", "negative-length", step="row_length", of=reference.Persistent)
 @triton.jit
 def unsigned_length(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -217,8 +172,10 @@ def _host_clock() -> tl.tensor:
 _clock = _host_clock if triton.knobs.runtime.interpret else _gpu_clock
 
 
+# On the per-row kernel: its at most 128 programs all wait at once, so the wait does not add up.
+@control("negative-length-hangs", "negative-length", "hang", timeout=4, step="row_length")
 @triton.jit
-def _wait_for_absent_peers(
+def negative_length_hangs(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
 ) -> tl.tensor:
     """Read as unsigned, the row looks long, and its program waits for peers that have left."""
@@ -230,14 +187,7 @@ def _wait_for_absent_peers(
     return reference.row_length(lengths, row, stride, bound)
 
 
-# On the per-row kernel: its at most 128 programs all wait at once, so the wait does not add up.
-negative_length_hangs = control("negative-length-hangs", "negative-length", "hang", timeout=4)(
-    mutant({"row_length": _wait_for_absent_peers})
-)
-
-
-@control("negative-length-wild-read", "negative-length", "crash")
-@replacing("row_length")
+@control("negative-length-wild-read", "negative-length", "crash", step="row_length")
 @triton.jit
 def negative_length_wild_read(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -247,8 +197,14 @@ def negative_length_wild_read(
     return reference.row_length(lengths + offset, row, stride, bound)
 
 
-@control("unclamped-length", "length-past-stride", "wrong", "crash")
-@replacing("row_length", persistent=True)
+@control(
+    "unclamped-length",
+    "length-past-stride",
+    "wrong",
+    "crash",
+    step="row_length",
+    of=reference.Persistent,
+)
 @triton.jit
 def unclamped_length(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -256,8 +212,7 @@ def unclamped_length(
     return tl.maximum(tl.load(lengths + row), 0)
 
 
-@control("ignores-max-seq-len", "length-past-bound")
-@replacing("row_length")
+@control("ignores-max-seq-len", "length-past-bound", step="row_length")
 @triton.jit
 def ignores_max_seq_len(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -265,8 +220,7 @@ def ignores_max_seq_len(
     return reference.row_length(lengths, row, stride, stride)
 
 
-@control("empty-row-takes-one", "zero-length")
-@replacing("row_length")
+@control("empty-row-takes-one", "zero-length", step="row_length")
 @triton.jit
 def empty_row_takes_one(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -274,8 +228,7 @@ def empty_row_takes_one(
     return tl.maximum(reference.row_length(lengths, row, stride, bound), 1)
 
 
-@control("reads-whole-vectors", "short-rows")
-@replacing("load_keys")
+@control("reads-whole-vectors", "short-rows", step="load_keys")
 @triton.jit
 def reads_whole_vectors(
     first: tl.tensor, index: tl.tensor, end: tl.tensor
@@ -283,8 +236,7 @@ def reads_whole_vectors(
     return reference.load_keys(first, index, (end + 3) // 4 * 4)
 
 
-@control("drops-last-tile", "boundary-lengths")
-@replacing("row_length")
+@control("drops-last-tile", "boundary-lengths", step="row_length")
 @triton.jit
 def drops_last_tile(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -295,9 +247,7 @@ def drops_last_tile(
 
 
 @control("first-32-rows-only", "many-rows")
-def first_32_rows_only(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def first_32_rows_only(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     reference.select_per_row(scores[:32], lengths[:32], out[:32], max_seq_len)
 
 
@@ -305,15 +255,12 @@ def first_32_rows_only(
 
 
 @control("width-as-stride", "strides")
-def width_as_stride(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def width_as_stride(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     dense = scores.as_strided(scores.shape, (scores.shape[1], 1))
     reference.select_per_row(dense, lengths, out, max_seq_len)
 
 
-@control("assumes-aligned-rows", "strides")
-@replacing("row_scores")
+@control("assumes-aligned-rows", "strides", step="row_scores")
 @triton.jit
 def assumes_aligned_rows(
     scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
@@ -321,8 +268,7 @@ def assumes_aligned_rows(
     return reference.row_scores(scores, starts, row, stride // 4 * 4)
 
 
-@control("offset-wraps", "huge-offsets", "wrong", "crash")
-@replacing("row_scores")
+@control("offset-wraps", "huge-offsets", "wrong", "crash", step="row_scores")
 @triton.jit
 def offset_wraps(
     scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
@@ -330,8 +276,7 @@ def offset_wraps(
     return reference.row_scores(scores + row * stride, starts, row, 0)
 
 
-@control("ignores-row-starts", "row-starts")
-@replacing("row_scores")
+@control("ignores-row-starts", "row-starts", step="row_scores")
 @triton.jit
 def ignores_row_starts(
     scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
@@ -341,19 +286,14 @@ def ignores_row_starts(
 
 @control("absolute-indices", "row-starts")
 def absolute_indices(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
-    max_seq_len: int,
-    row_starts: torch.Tensor | None,
+    scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int, row_starts: Tensor | None
 ) -> None:
     reference.select_per_row(scores, lengths, out, max_seq_len, row_starts)
     if row_starts is not None:
         out.copy_(torch.where(out < 0, out, out + row_starts[:, None]))
 
 
-@control("ignores-page-table", "page-table")
-@replacing("translate")
+@control("ignores-page-table", "page-table", step="translate")
 @triton.jit
 def ignores_page_table(
     index: tl.tensor,
@@ -366,8 +306,7 @@ def ignores_page_table(
     return index
 
 
-@control("first-rows-page-table", "page-table")
-@replacing("translate")
+@control("first-rows-page-table", "page-table", step="translate")
 @triton.jit
 def first_rows_page_table(
     index: tl.tensor,
@@ -380,8 +319,7 @@ def first_rows_page_table(
     return reference.translate(index, mask, row * 0, table, pages, page_size)
 
 
-@control("16-bit-indices", "wide-rows")
-@replacing("translate")
+@control("16-bit-indices", "wide-rows", step="translate")
 @triton.jit
 def sixteen_bit_indices(
     index: tl.tensor,
@@ -395,23 +333,19 @@ def sixteen_bit_indices(
 
 
 @control("writes-one-too-far", "writes-only-out", "stray-write")
-def writes_one_too_far(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def writes_one_too_far(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Fills k + 1 slots of each row with -1 first. Only the last row's extra slot stays."""
     out.as_strided((out.numel() + 1,), (1,)).fill_(-1)
     reference.select_per_row(scores, lengths, out, max_seq_len)
 
 
-def mask_in_place(scores: torch.Tensor, lengths: torch.Tensor) -> None:
+def mask_in_place(scores: Tensor, lengths: Tensor) -> None:
     columns = torch.arange(scores.shape[1], device=scores.device)
     scores.masked_fill_(columns >= lengths[:, None], -torch.inf)
 
 
 @control("masks-its-input", "writes-only-out", "stray-write")
-def masks_its_input(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def masks_its_input(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     mask_in_place(scores, lengths)
     reference.select_per_row(scores, lengths, out, max_seq_len)
 
@@ -419,22 +353,20 @@ def masks_its_input(
 # Faults in what is carried from one row, or one call, to the next
 
 
-@control("stale-ring", "long-short-long")
-@replacing("turn_after_short_row", persistent=True)
+@control("stale-ring", "long-short-long", step="turn_after_short_row", of=reference.Persistent)
 @triton.jit
 def stale_ring(turn: tl.tensor) -> tl.tensor:
     return turn + 1
 
 
-@control("dirty-workspace", "reused-buffers")
-@replacing("reset", persistent=True)
-def dirty_workspace(workspace: torch.Tensor) -> None:
+@control("dirty-workspace", "reused-buffers", step="reset", of=reference.Persistent)
+def dirty_workspace(workspace: Tensor) -> None:
     """Resets the barriers, and trusts the last call to have left the histograms clear."""
     workspace[:, reference.BARRIER.value].zero_()
 
 
 @control("does-nothing", "exact-set")
-def does_nothing(out: torch.Tensor) -> None:
+def does_nothing(out: Tensor) -> None:
     """Returns without an error, as a launch with an empty grid does."""
 
 
@@ -443,11 +375,9 @@ class RecycledResult:
     """Returns a buffer that only its first call writes, as recycled memory can seem to be right."""
 
     def __init__(self) -> None:
-        self._result: torch.Tensor | None = None
+        self._result: Tensor | None = None
 
-    def __call__(
-        self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-    ) -> None:
+    def __call__(self, scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
         if self._result is None:
             self._result = torch.empty_like(out)
             reference.select_per_row(scores, lengths, self._result, max_seq_len)
@@ -460,9 +390,7 @@ class AlternatingTies:
     def __init__(self) -> None:
         self._calls = 0
 
-    def __call__(
-        self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-    ) -> None:
+    def __call__(self, scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
         self._calls += 1
         select = reference.select_per_row if self._calls % 2 else select_highest_ties
         select(scores, lengths, out, max_seq_len)
@@ -482,26 +410,20 @@ def private_stream() -> torch.cuda.Stream:
 
 
 @control("other-stream", "current-stream", devices="cuda")
-def other_stream(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def other_stream(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     with torch.cuda.stream(private_stream()):
         reference.select_per_row(scores, lengths, out, max_seq_len)
 
 
 @control("default-stream", "current-stream", devices="cuda")
-def default_stream(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def default_stream(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """A launch that leaves out its stream argument."""
     with torch.cuda.stream(torch.cuda.default_stream()):
         reference.select_per_row(scores, lengths, out, max_seq_len)
 
 
 @control("reads-lengths-on-host", "graph-replay", "exception")
-def reads_lengths_on_host(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def reads_lengths_on_host(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     reference.select_per_row(scores, lengths, out, min(max_seq_len, max(0, int(lengths.max()))))
 
 
@@ -509,10 +431,10 @@ def reads_lengths_on_host(
 class BoundFrozenAtCapture:
     """Plans a tighter bound on the host, but passes it as a scalar, which the graph keeps."""
 
-    def plan(self, lengths: torch.Tensor, max_seq_len: int) -> None:
+    def plan(self, lengths: Tensor, max_seq_len: int) -> None:
         self._bound = min(max_seq_len, max(0, int(lengths.max())))
 
-    def __call__(self, scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor) -> None:
+    def __call__(self, scores: Tensor, lengths: Tensor, out: Tensor) -> None:
         reference.select_per_row(scores, lengths, out, self._bound)
 
 
@@ -521,19 +443,17 @@ class PlanMovesItsBuffer:
     """Each plan makes a new tensor, and the graph goes on reading the old one."""
 
     def __init__(self) -> None:
-        self._plans: list[torch.Tensor] = []
+        self._plans: list[Tensor] = []
 
-    def plan(self, lengths: torch.Tensor) -> None:
+    def plan(self, lengths: Tensor) -> None:
         self._plans.append(lengths.clone())
 
-    def __call__(self, scores: torch.Tensor, out: torch.Tensor, max_seq_len: int) -> None:
+    def __call__(self, scores: Tensor, out: Tensor, max_seq_len: int) -> None:
         reference.select_per_row(scores, self._plans[-1], out, max_seq_len)
 
 
 @control("other-kernel-in-graphs", "replay-bits", "unstable", repeatable=True)
-def other_kernel_in_graphs(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def other_kernel_in_graphs(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Has a graph-safe path, which is exact too, but takes other ties."""
     select_highest_ties(scores, lengths, out, max_seq_len)
     if not torch.cuda.is_current_stream_capturing():
@@ -541,16 +461,14 @@ def other_kernel_in_graphs(
 
 
 @control("divides-by-no-rows", "no-rows", "exception")
-def divides_by_no_rows(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def divides_by_no_rows(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Shares its programs out among the rows."""
     reference.select_per_row(scores, lengths, out, max_seq_len * len(out) // len(out))
 
 
 @control("ties-follow-the-other-rows", "independent-rows", "unstable", independent_rows=True)
 def ties_follow_the_other_rows(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
+    scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int
 ) -> None:
     """Chooses its kernel by the batch's total length."""
     highest = torch.empty_like(out)

@@ -10,7 +10,7 @@ from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.topk.cases import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
 from pytest_dsv4.core.clauses import Need, Scope
 from pytest_dsv4.core.targets import Target
-from pytest_dsv4.core.validation import first_breach, require
+from pytest_dsv4.core.validation import first_breach, require, require_each
 
 _LEAST_MAX_WIDTH = 4096
 
@@ -35,27 +35,21 @@ class TopkKeywords(KernelKeywords):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        require(self.k and all(1 <= k <= MAX_K for k in self.k), f"each k must be 1 to {MAX_K}")
+        require_each("k", self.k, 1, MAX_K)
         require(self.dtypes, "dtypes must not be empty")
         require(self.alignment in [2**n for n in range(13)], "alignment must be 1, 2, 4 ... 4096")
         least = max(_LEAST_MAX_WIDTH, 2 * max(self.k))
         require(self.max_width >= least, f"max_width must be at least {least}")
         most = min(self.max_width, MAX_WIDTH) // 2
         require(1 <= self.min_width <= most, f"min_width must be 1 to {most}")
-        sizes = (1,) if self.page_sizes is None else self.page_sizes
-        require(
-            sizes and all(1 <= size <= MAX_PAGE_SIZE for size in sizes),
-            f"each page size must be 1 to {MAX_PAGE_SIZE}",
-        )
+        require_each("page size", self.page_sizes, 1, MAX_PAGE_SIZE)
 
     def granule(self, dtype: Dtype) -> int:
         """The number of scores that a row stride is a multiple of."""
         return max(1, self.alignment // ITEM_SIZE[dtype])
 
 
-def limits_of(target: Target) -> TopkKeywords:
-    assert isinstance(target.keywords, TopkKeywords)
-    return target.keywords
+limits_of = TopkKeywords.of
 
 
 def page_sizes(target: Target) -> tuple[int, ...]:

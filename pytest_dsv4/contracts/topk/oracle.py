@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import cached_property
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.kernel import POISON
 from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
@@ -33,18 +34,18 @@ def judge(call: Call) -> Selection:
 class Selection(Judged):
     """One call's inputs and result."""
 
-    scores: torch.Tensor
-    starts: torch.Tensor
-    counts: torch.Tensor
+    scores: Tensor
+    starts: Tensor
+    counts: Tensor
     """How many scores each row selects from."""
-    out: torch.Tensor
-    page_table: torch.Tensor | None = None
+    out: Tensor
+    page_table: Tensor | None = None
     page_size: int = 0
     when: str = ""
     may_hold_nan: bool = False
 
     @property
-    def outputs(self) -> dict[str, torch.Tensor]:
+    def outputs(self) -> dict[str, Tensor]:
         return {"out": self.out}
 
     def expect_right(self) -> None:
@@ -78,7 +79,7 @@ class Selection(Judged):
         self.blame_row(best < worst, seen)
 
     def _difference(
-        self, name: str, now: torch.Tensor, before: torch.Tensor, how: str, row: int, at: int
+        self, name: str, now: Tensor, before: Tensor, how: str, row: int, at: int
     ) -> str:
         what = "order" if now[row].sort().values.equal(before[row].sort().values) else "set"
         return f"the {what} differs: {super()._difference(name, now, before, how, row, at)}"
@@ -91,7 +92,7 @@ class Selection(Judged):
         )
 
     @cached_property
-    def _picks(self) -> torch.Tensor:
+    def _picks(self) -> Tensor:
         """`out` as positions within each row's window."""
         out = self.out.long()
         if self.page_table is None:
@@ -103,7 +104,7 @@ class Selection(Judged):
         position = torch.where(physical.gather(1, at) == page, position, _NO_SUCH_INDEX)
         return torch.where(out < 0, out, position)
 
-    def _expect_well_formed(self, excused: torch.Tensor) -> None:
+    def _expect_well_formed(self, excused: Tensor) -> None:
         picks, counts = self._picks, self.counts[:, None]
         filled = picks != -1
         due = torch.arange(picks.shape[1], device=picks.device) < counts
@@ -139,7 +140,7 @@ class Selection(Judged):
             ),
         )
 
-    def _expect_largest(self, excused: torch.Tensor | None = None) -> None:
+    def _expect_largest(self, excused: Tensor | None = None) -> None:
         taken = self._taken_scores()
         left = self.scores.masked_fill(self._taken() | ~self._window(), -math.inf)
         beaten = left.amax(1) > taken.amin(1)
@@ -159,17 +160,17 @@ class Selection(Judged):
 
         self.blame_row(beaten if excused is None else beaten & ~excused, seen)
 
-    def _window(self) -> torch.Tensor:
+    def _window(self) -> Tensor:
         column = torch.arange(self.scores.shape[1], device=self.out.device)
         return (column >= self.starts[:, None]) & (column < (self.starts + self.counts)[:, None])
 
-    def _taken(self) -> torch.Tensor:
+    def _taken(self) -> Tensor:
         rows, width = self.scores.shape
         column = torch.where(self._picks < 0, width, self._picks + self.starts[:, None])
         taken = torch.zeros(rows, width + 1, dtype=torch.bool, device=self.out.device)
         return taken.scatter_(1, column, True)[:, :width]
 
-    def _taken_scores(self) -> torch.Tensor:
+    def _taken_scores(self) -> Tensor:
         """+inf in the slots that hold -1."""
         column = torch.where(self._picks < 0, 0, self._picks + self.starts[:, None])
         return self.scores.gather(1, column).masked_fill(self._picks < 0, math.inf)

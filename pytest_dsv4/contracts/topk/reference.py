@@ -14,6 +14,7 @@ import functools
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.core.declaring import target
 
@@ -306,12 +307,12 @@ def persistent_kernel(
 
 
 def arguments(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
+    scores: Tensor,
+    lengths: Tensor,
+    out: Tensor,
     max_seq_len: int,
-    row_starts: torch.Tensor | None,
-    page_table: torch.Tensor | None,
+    row_starts: Tensor | None,
+    page_table: Tensor | None,
     page_size: int | None,
 ) -> dict[str, object]:
     """What both kernels take."""
@@ -333,12 +334,12 @@ def arguments(
 
 
 def select_per_row(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
+    scores: Tensor,
+    lengths: Tensor,
+    out: Tensor,
     max_seq_len: int,
-    row_starts: torch.Tensor | None = None,
-    page_table: torch.Tensor | None = None,
+    row_starts: Tensor | None = None,
+    page_table: Tensor | None = None,
     page_size: int | None = None,
 ) -> None:
     shared = arguments(scores, lengths, out, max_seq_len, row_starts, page_table, page_size)
@@ -362,7 +363,7 @@ def members_for(rows: int, longest: int, device: torch.device) -> int:
     return max(1, min(wanted, int(MAX_MEMBERS.value), programs))
 
 
-def reset(workspace: torch.Tensor) -> None:
+def reset(workspace: Tensor) -> None:
     workspace.zero_()
 
 
@@ -375,12 +376,12 @@ class Persistent:
 
     def __call__(
         self,
-        scores: torch.Tensor,
-        lengths: torch.Tensor,
-        out: torch.Tensor,
+        scores: Tensor,
+        lengths: Tensor,
+        out: Tensor,
         max_seq_len: int,
-        row_starts: torch.Tensor | None = None,
-        page_table: torch.Tensor | None = None,
+        row_starts: Tensor | None = None,
+        page_table: Tensor | None = None,
         page_size: int | None = None,
     ) -> None:
         longest = min(scores.shape[1], max_seq_len)

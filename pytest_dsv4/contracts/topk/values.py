@@ -11,6 +11,7 @@ import math
 from collections import defaultdict
 
 import torch
+from torch import Tensor
 
 from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.contracts.dtypes import Dtype
@@ -43,14 +44,14 @@ def stage(case: TopkCase, number: int, staged: Tensors) -> None:
                 window[chunk[:, 0]] = expand(row, count, chunk[:, 1], case.dtype)
 
 
-def _stage_pages(table: torch.Tensor, salts: torch.Tensor) -> None:
+def _stage_pages(table: Tensor, salts: Tensor) -> None:
     """No page serves two rows, and page 0, which the margins name, serves none."""
     rows, pages = table.shape
     order = shuffle(torch.arange(pages, device=table.device), salts[:, None])
     table.copy_(1 + order * rows + torch.arange(rows, device=table.device)[:, None])
 
 
-def expand(row: Row, count: int, salts: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def expand(row: Row, count: int, salts: Tensor, dtype: Dtype) -> Tensor:
     """[len(salts), count] scores. Rows with different salts differ, where the recipe allows."""
     position = torch.arange(count, device=salts.device)
     salts = salts[:, None]
@@ -61,7 +62,7 @@ def expand(row: Row, count: int, salts: torch.Tensor, dtype: Dtype) -> torch.Ten
     return as_floats(words.expand(len(salts), count), getattr(torch, dtype))
 
 
-def shuffle(position: torch.Tensor, salts: torch.Tensor) -> torch.Tensor:
+def shuffle(position: Tensor, salts: Tensor) -> Tensor:
     """For each salt, a permutation of `position`, which must be 0 to n - 1."""
     count = len(position)
     step = count * 618 // 1000 + 1
@@ -70,7 +71,7 @@ def shuffle(position: torch.Tensor, salts: torch.Tensor) -> torch.Tensor:
     return (position * step + salts) % count
 
 
-def _ranks(place: Place, position: torch.Tensor, salts: torch.Tensor) -> torch.Tensor:
+def _ranks(place: Place, position: Tensor, salts: Tensor) -> Tensor:
     if place == "scattered":
         return shuffle(position, salts)
     if place == "first":
@@ -81,7 +82,7 @@ def _ranks(place: Place, position: torch.Tensor, salts: torch.Tensor) -> torch.T
     return torch.argsort(torch.argsort(from_edge * len(position) + position))
 
 
-def _by_rank(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def _by_rank(row: Row, rank: Tensor, dtype: Dtype) -> Tensor:
     if row.scores in ("spread", "huge", "tiny"):
         return _falling(rank, {"spread": 10, "huge": 60, "tiny": -41}[row.scores])
     if row.scores == "plus-inf":
@@ -90,7 +91,7 @@ def _by_rank(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
     return torch.where(rank < row.above, _falling(rank, 15), _below_winners(row, after, dtype))
 
 
-def _below_winners(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def _below_winners(row: Row, rank: Tensor, dtype: Dtype) -> Tensor:
     if row.scores in ("signed", "sunken"):
         return _sinking(rank, -8 if row.scores == "signed" else 17)
     if row.scores in ("lowest", "minus-inf"):
@@ -101,7 +102,7 @@ def _below_winners(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
     return torch.where(rank < row.band, _band(row, rank, dtype), rest)
 
 
-def _band(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
+def _band(row: Row, rank: Tensor, dtype: Dtype) -> Tensor:
     if row.scores in ("close", "close-negative"):
         ulps = rank if row.scores == "close-negative" else row.band - 1 - rank
         if dtype == "bfloat16":  # too few values lie that close, so share out eight
@@ -112,26 +113,26 @@ def _band(row: Row, rank: torch.Tensor, dtype: Dtype) -> torch.Tensor:
     return torch.full_like(rank, _ONE if row.scores == "plateau" else 0)
 
 
-def _float_bits(whole: torch.Tensor) -> torch.Tensor:
+def _float_bits(whole: Tensor) -> Tensor:
     """Exact for whole numbers below 2^24."""
     return as_words(whole.float())
 
 
-def _falling(rank: torch.Tensor, exponent: int) -> torch.Tensor:
+def _falling(rank: Tensor, exponent: int) -> Tensor:
     """About 2^exponent / (rank + 1)."""
     return 2 * _ONE + (exponent << 23) - _float_bits(rank + 1)
 
 
-def _sinking(rank: torch.Tensor, exponent: int) -> torch.Tensor:
+def _sinking(rank: Tensor, exponent: int) -> Tensor:
     """Exactly -2^exponent * (rank + 1)."""
     return _SIGN | (_float_bits(rank + 1) + (exponent << 23))
 
 
-def _random_sign(rank: torch.Tensor) -> torch.Tensor:
+def _random_sign(rank: Tensor) -> Tensor:
     return mix(rank) & _SIGN
 
 
-def _noise(position: torch.Tensor, salts: torch.Tensor) -> torch.Tensor:
+def _noise(position: Tensor, salts: Tensor) -> Tensor:
     """The sum of four uniform numbers: nearly normal, with mean 0 and deviation 1.15."""
     first = mix(position + salts)
     second = mix(first, 1)

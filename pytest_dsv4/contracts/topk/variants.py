@@ -5,22 +5,20 @@ from __future__ import annotations
 import torch
 import triton
 import triton.language as tl
+from torch import Tensor
 
 from pytest_dsv4.contracts.topk import reference
 from pytest_dsv4.contracts.topk.controls import (
     AlternatingTies,
     mask_in_place,
     private_stream,
-    replacing,
     select_highest_ties,
     variant,
 )
 
 
 @variant("highest-ties", ties="highest", repeatable=True)
-def highest_ties(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def highest_ties(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     select_highest_ties(scores, lengths, out, max_seq_len)
 
 
@@ -29,8 +27,9 @@ class ChangingTies(AlternatingTies):
     """Legal as long as it claims nothing."""
 
 
-@variant("signed-zeros-nan-last", ties="lowest", repeatable=True)
-@replacing("ordered", persistent=True)
+@variant(
+    "signed-zeros-nan-last", ties="lowest", repeatable=True, step="ordered", of=reference.Persistent
+)
 @triton.jit
 def signed_zeros_nan_last(values: tl.tensor) -> tl.tensor:
     bits = values.to(tl.float32).to(tl.int32, bitcast=True)
@@ -40,13 +39,13 @@ def signed_zeros_nan_last(values: tl.tensor) -> tl.tensor:
 
 @variant("torch-sort", ties="lowest", repeatable=True, independent_rows=True)
 def torch_sort(
-    scores: torch.Tensor,
-    lengths: torch.Tensor,
-    out: torch.Tensor,
+    scores: Tensor,
+    lengths: Tensor,
+    out: Tensor,
     k: int,
     max_seq_len: int,
-    row_starts: torch.Tensor | None,
-    page_table: torch.Tensor | None,
+    row_starts: Tensor | None,
+    page_table: Tensor | None,
     page_size: int | None,
 ) -> None:
     """No Triton, best first, -1 in place of NaN, and it allocates."""
@@ -67,7 +66,7 @@ def torch_sort(
 @variant(
     "declared-limits", clobbers="scores", k=(8, 700), dtypes="bfloat16", alignment=64, max_rows=9
 )
-def declared_limits(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, k: int) -> None:
+def declared_limits(scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> None:
     """Overwrites its input and refuses most shapes, and says so. It is not told `max_seq_len`."""
     if k not in (8, 700) or len(scores) > 9 or scores.stride(0) % 32 or scores.element_size() != 2:
         raise ValueError("outside the declared limits")
@@ -83,17 +82,15 @@ class Planned:
         self._bound = max_seq_len
         self._lengths = torch.zeros(128, dtype=torch.int32, device=device)
 
-    def plan(self, lengths: torch.Tensor) -> None:
+    def plan(self, lengths: Tensor) -> None:
         self._lengths[: len(lengths)] = torch.tensor([max(0, n) for n in lengths.tolist()])
 
-    def __call__(self, scores: torch.Tensor, out: torch.Tensor) -> None:
+    def __call__(self, scores: Tensor, out: Tensor) -> None:
         reference.select_per_row(scores, self._lengths, out, self._bound)
 
 
 @variant("joined-stream", devices="cuda", ties="lowest", repeatable=True)
-def joined_stream(
-    scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor, max_seq_len: int
-) -> None:
+def joined_stream(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Works on a stream of its own, ordered with the current one at both ends."""
     current, private = torch.cuda.current_stream(), private_stream()
     private.wait_stream(current)
