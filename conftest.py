@@ -1,6 +1,7 @@
 """Set-up for this repository's own tests. All that users need is in the plugin."""
 
 import os
+import signal
 
 import pytest
 
@@ -8,6 +9,8 @@ pytest_plugins = ["pytester"]
 
 # For the kernels that tests run in this very process. Workers set their own device.
 os.environ["TRITON_INTERPRET"] = "1"
+# A shell starts its background jobs with SIGINT ignored, and tests interrupt their children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(scope="session")

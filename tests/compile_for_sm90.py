@@ -50,7 +50,8 @@ def inputs(dtype):
 def has_a_kernel_of_its_own(target, code):
     """The rest are host code, around the reference's kernels or around none."""
     if target.contract in ("topk", "router", "attention"):
-        return target.name.startswith("reference/") or hasattr(code, "module")
+        is_mutant = not {"__new__", "__wrapped__"}.isdisjoint(vars(code))
+        return target.name.startswith("reference/") or is_mutant
     return target.contract == "metadata" and code.__name__ in ("Uniform", "Varlen")
 
 

@@ -27,6 +27,10 @@ class ConcurrentLaunch:
             triton_interpreter.interpreter_builder.set_grid_dim(*grid, 1, 1)
             values = {k: triton_interpreter._implicit_cvt(v) for k, v in arguments.items()}
             program = self.kernel.rewrite()
+            # Now, since Python's parser is not safe in threads.
+            for helper in self.kernel.fn.__globals__.values():
+                if isinstance(helper, triton_interpreter.InterpretedFunction):
+                    helper.rewrite()
 
             def run(number):
                 self.local.index = (number, 0, 0)

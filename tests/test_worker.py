@@ -165,12 +165,7 @@ def test_no_worker_outlives_pytest(repo, death, device):
     )
     arguments = ["-p", "pytest_dsv4", "--dsv4-target=targets.py", f"--dsv4-device={device}"]
     command = [*repo.pytester._getpytestargs(), *arguments]
-    with repo.pytester.popen(
-        command,
-        stdin=subprocess.DEVNULL,
-        # A shell starts its background jobs with SIGINT ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
-    ) as process:
+    with repo.pytester.popen(command, stdin=subprocess.DEVNULL) as process:
         assert wait_until((repo.path / "pids").exists, 120)
         pids = (repo.path / "pids").read_text().split()
         assert all(map(is_running, pids))

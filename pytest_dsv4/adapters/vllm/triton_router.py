@@ -55,8 +55,12 @@ def dispatching_as(arch: int) -> Iterator[None]:
         ):
             return bool(check())
 
-    stand_in = StandIn(is_arch_support_pdl=supports_pdl)
-    with mock.patch.dict(load_dsv4_topk().__globals__, current_platform=stand_in):
+    # Not `mock.patch.dict`, which would also take away the names that Triton's interpreter adds.
+    names = load_dsv4_topk().__globals__
+    names["current_platform"] = StandIn(is_arch_support_pdl=supports_pdl)
+    try:
         yield
+    finally:
+        names["current_platform"] = locate(*_PLATFORM)
     if not capability.called:
         raise AdapterError("vLLM never asked for the architecture that was simulated")
