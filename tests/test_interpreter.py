@@ -1,6 +1,7 @@
-"""Each repair to Triton's interpreter, against torch."""
+"""What the repaired interpreter does that no GPU can confirm. test_differential.py has the rest."""
 
 import importlib
+import itertools
 import math
 
 import pytest
@@ -9,8 +10,9 @@ import triton
 import triton.language as tl
 from triton.language.extra import cuda, libdevice
 from triton.runtime.errors import InterpreterError
+from triton.runtime.interpreter import interpreter_builder
 
-from pytest_dsv4.harness.cpu import intrinsics
+from pytest_dsv4.harness.cpu import arithmetic
 from pytest_dsv4.harness.cpu.errors import Unsupported
 
 pytestmark = pytest.mark.usefixtures("interpreter")
@@ -27,75 +29,59 @@ def apply(step, a, b, like):
     return out
 
 
-def normal(seed, dtype=torch.float32):
-    return torch.randn(256, generator=torch.Generator().manual_seed(seed)).to(dtype)
-
-
-def square(values):
-    return values.float().view(16, 16)
-
-
-A, B = normal(0), normal(1)
-A16, B16 = A.bfloat16(), B.bfloat16()
-SMALL = (A * 3).round().bfloat16()  # sums of these are exact in any order
-WITH_NAN = A.where(A > 0, math.nan)
+A, B = torch.randn(2, 256, generator=torch.Generator().manual_seed(0))
 INTEGERS = torch.arange(2, 258, dtype=torch.int32)
-E4M3 = torch.arange(256, dtype=torch.uint8).view(torch.float8_e4m3fn)
-
-REPAIRS = {
-    "fp32 to bf16 rounds": (lambda a, b: a.to(tl.bfloat16), A, B, A16),
-    "int to bf16": (lambda a, b: a.to(tl.bfloat16), INTEGERS * 7, B, (INTEGERS * 7).bfloat16()),
-    "bf16 to int": (lambda a, b: a.to(tl.int32), SMALL, B, SMALL.int()),
-    "bf16 arithmetic": (lambda a, b: a * b - a, A16, B16, A16 * B16 - A16),
-    "bf16 comparison": (lambda a, b: (a > b).to(tl.int32), A16, B16, (A16 > B16).int()),
-    "bf16 constant": (lambda a, b: tl.full((256,), 0.3, tl.bfloat16), A, B, A16 * 0 + 0.3),
-    "bf16 fma": (lambda a, b: tl.fma(a, a, a), SMALL, B, SMALL * SMALL + SMALL),
-    "bf16 sum": (lambda a, b: tl.sum(a, 0) + a * 0, SMALL, B, SMALL.sum() + SMALL * 0),
-    "bf16 cumsum": (lambda a, b: tl.cumsum(a, 0), SMALL, B, SMALL.cumsum(0)),
-    "bf16 dot": (
-        lambda a, b: tl.reshape(tl.dot(tl.reshape(a, 16, 16), tl.reshape(a, 16, 16)), 256),
-        SMALL,
-        B,
-        (square(SMALL) @ square(SMALL)).flatten(),
-    ),
-    "e4m3 to fp32": (lambda a, b: a.to(tl.float32), E4M3, B, E4M3.float()),
-    "e4m3 to bf16": (lambda a, b: a.to(tl.bfloat16), E4M3, B, E4M3.bfloat16()),
-    "maximum skips NaN": (lambda a, b: tl.maximum(a, b), WITH_NAN, B, WITH_NAN.fmax(B)),
-    "minimum skips NaN": (lambda a, b: tl.minimum(a, b), WITH_NAN, B, WITH_NAN.fmin(B)),
-    "a scalar comparison broadcasts": (
-        lambda a, b: ((a > 0) & (tl.max(b, 0) > 0)).to(tl.int32),
-        A,
-        B,
-        (A > 0).int(),
-    ),
-    "unsigned invert": (lambda a, b: (~a.to(tl.uint32)).to(tl.int32), INTEGERS, B, ~INTEGERS),
-    "histogram drops its upper edge": (
-        lambda a, b: tl.histogram(a, 256),
-        INTEGERS,
-        B,
-        INTEGERS.bincount()[:256].int(),
-    ),
-}
+IN_TORCH = {"rint": "round"}
 
 
-@pytest.mark.parametrize("name", REPAIRS)
-def test_it_matches_torch(name):
-    step, a, b, expected = REPAIRS[name]
-    torch.testing.assert_close(
-        apply(step, a, b, expected), expected, rtol=0, atol=0, equal_nan=True
-    )
-
-
-@pytest.mark.parametrize("name", intrinsics._MATHS)
-@pytest.mark.parametrize("module", [libdevice, cuda.libdevice])
-def test_libdevice_matches_torch(module, name):
-    expected = getattr(torch, name)(A.abs().double()).float()
+@pytest.mark.parametrize(
+    ("module", "name"),
+    [
+        *itertools.product([libdevice, cuda.libdevice], arithmetic.LIBDEVICE),
+        *itertools.product([tl], arithmetic.MATHS),
+    ],
+)
+def test_maths_is_correctly_rounded(module, name):
+    expected = getattr(torch, IN_TORCH.get(name, name))(A.abs().double()).float()
     assert apply(lambda a, b: getattr(module, name)(a), A.abs(), B, A).equal(expected)
 
 
-def test_the_rest_of_libdevice_is_not_run_and_not_blamed():
-    with pytest.raises(InterpreterError) as raised:
-        apply(lambda a, b: tl.extra.libdevice.j0(a), A, B, A)
+def test_a_routers_softplus_may_negate_bf16_logits():
+    logits = A.bfloat16()
+    assert apply(lambda a, b: -tl.abs(a), logits, B, logits).equal(-logits.abs())
+
+
+def test_a_routers_padded_row_may_be_all_nan():
+    padded = torch.full_like(A, math.nan)
+    assert not apply(lambda a, b: tl.argmax(a, 0), padded, B, INTEGERS).any()
+
+
+@pytest.mark.parametrize("find", [tl.argmax, tl.argmin])
+def test_a_kernel_cannot_rely_on_a_nan_losing_or_on_a_fast_tie_going_left(find):
+    one_nan, tied = A.where(INTEGERS != 9, math.nan), torch.zeros_like(A)
+    assert apply(lambda a, b: find(a, 0), one_nan, B, INTEGERS).eq(7).all()
+    assert apply(lambda a, b: find(a, 0, tie_break_left=False), tied, B, INTEGERS).eq(255).all()
+
+
+def scaled_dot(a, b):
+    square = tl.zeros((32, 32), tl.bfloat16)
+    return tl.dot_scaled(square, None, "bf16", square, None, "bf16")
+
+
+UNSUPPORTED = {
+    "libdevice.j0": lambda a, b: libdevice.j0(a),
+    "fp8e4b15": lambda a, b: a.to(tl.float8e4b15),
+    "RTZ": lambda a, b: a.to(tl.float8e5, fp_downcast_rounding="rtz"),
+    "dot_scaled": scaled_dot,
+    "bf16": lambda a, b: tl.atomic_add(a.to(tl.int64).to(tl.pointer_type(tl.bfloat16)), b, a != a),
+    "create_novelty": lambda a, b: interpreter_builder.create_novelty(),
+}
+
+
+@pytest.mark.parametrize("name", UNSUPPORTED)
+def test_what_is_not_repaired_is_not_run_and_not_blamed(name):
+    with pytest.raises(InterpreterError, match=name) as raised:
+        apply(UNSUPPORTED[name], A, B, A)
     assert isinstance(raised.value.__cause__, Unsupported)
 
 

@@ -1,4 +1,4 @@
-"""Gives Triton's interpreter the intrinsics that it lacks: PDL's two, and libdevice's maths."""
+"""Gives Triton's interpreter the intrinsics that it lacks, or else stops the kernel unblamed."""
 
 from __future__ import annotations
 
@@ -6,26 +6,14 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import numpy as np
 import triton.language as tl
-from triton.runtime import interpreter
 
+from .arithmetic import LIBDEVICE
+from .conversions import handle_of
 from .errors import Unsupported
 
 executed: set[str] = set()
 """The PDL instructions that kernels have come to."""
-
-_MATHS: dict[str, Callable[[Any], Any]] = {
-    "exp": np.exp,
-    "exp2": np.exp2,
-    "expm1": np.expm1,
-    "log": np.log,
-    "log1p": np.log1p,
-    "log2": np.log2,
-    "rsqrt": lambda x: 1 / np.sqrt(x),
-    "sqrt": np.sqrt,
-    "tanh": np.tanh,
-}
 
 
 def noting(name: str) -> Callable[[], None]:
@@ -41,9 +29,19 @@ def with_maths(libdevice: Any) -> Any:
 
 
 def _elementwise(name: str, *arguments: Any) -> Any:
-    if name not in _MATHS:  # left alone it would return None, and the target would be blamed
+    if name not in LIBDEVICE:  # left alone it would return None, and the target would be blamed
         raise Unsupported(f"Triton's interpreter cannot run libdevice.{name}")
     (values,) = arguments
-    data = values.handle.data
-    rounded = _MATHS[name](data.astype(np.float64)).astype(data.dtype)
-    return tl.tensor(interpreter.TensorHandle(rounded, values.dtype.scalar), values.type)
+    return tl.tensor(handle_of(LIBDEVICE[name](values.handle.data), values.dtype), values.type)
+
+
+def dot_scaled(*args: Any, **kwargs: Any) -> Any:
+    """Only Triton 3.9 has one, which reads bf16 by way of fp16."""
+    raise Unsupported("Triton's interpreter cannot run tl.dot_scaled")
+
+
+def missing(builder: Any, name: str) -> Any:
+    """An operation that the builder lacks would otherwise be the target's AttributeError."""
+    if name.startswith(("create_", "get_")):
+        raise Unsupported(f"Triton's interpreter has no {name}")
+    raise AttributeError(name)

@@ -1,0 +1,1 @@
+"""Triton's operations against torch and CUDA's rules, whether interpreted or compiled."""
