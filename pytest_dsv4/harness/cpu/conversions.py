@@ -70,8 +70,10 @@ def rounded_to_odd(nearest: Any, error: Any) -> Any:
 
 def _as_fp32(values: Any) -> torch.Tensor:
     single = np.array(values, dtype=np.float32)
-    if values.dtype != np.float32:
-        single = rounded_to_odd(single, values.astype(np.longdouble) - single)
+    if not np.can_cast(values.dtype, np.float32):
+        error = values.astype(np.float64 if values.itemsize < 8 else np.longdouble) - single
+        if error.any():
+            single = np.asarray(rounded_to_odd(single, error))
     return torch.from_numpy(single)
 
 
