@@ -58,6 +58,7 @@ def _run(folder: Path, name: str, device: str) -> Path:
         [
             *(sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "--dsv4-only", "-q", "--tb=no"),
             *("-nauto", "--maxprocesses=4", "--dist=worksteal", "-k", kept),
+            *("-p", "no:cacheprovider"),  # or another release's failures would be replayed
             f"--dsv4-target={name.partition('-')[0]}",
             f"--dsv4-device={device}",
             f"--dsv4-report={report}",

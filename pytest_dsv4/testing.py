@@ -61,12 +61,22 @@ def check_topk(
     out: torch.Tensor,
     row_starts: torch.Tensor | None = None,
 ) -> None:
-    """Each row of `out` holds the indices of its largest scores, in any order, then -1."""
-    if out.dim() != 2 or len(out) != len(scores):
-        raise Violation("wrong", f"out has shape {tuple(out.shape)}, for {len(scores)} rows")
-    starts = torch.zeros_like(lengths) if row_starts is None else row_starts
+    """Each row of `out` holds the indices of its largest scores, in any order, then -1.
+
+    `lengths` and `row_starts` may be [requests, next_n], as vLLM's are.
+    """
+    rows, _ = _sizes("scores", scores, "rows", "width")
+    require(scores.is_floating_point(), f"scores must be floats, got {scores.dtype}")
+    lengths = _for_each_row("lengths", lengths, scores)
+    starts = torch.zeros_like(lengths)
+    if row_starts is not None:
+        starts = _for_each_row("row_starts", row_starts, scores)
+    if out.dim() != 2 or len(out) != rows:
+        raise Violation("wrong", f"out has shape {tuple(out.shape)}, for {rows} rows", "shape")
     counts = lengths.clamp(min=0).minimum(scores.shape[1] - starts)
-    Selection(scores, starts.long(), counts.long(), out).expect_exact_or_in_range()
+    Selection(
+        scores, starts.long(), counts.long(), out.to(scores.device)
+    ).expect_exact_or_in_range()
 
 
 def check_router(
@@ -80,6 +90,9 @@ def check_router(
     packed: torch.Tensor | None = None,
 ) -> None:
     """The ids and weights lie within the rounding interval of an honest fp32 router."""
+    _, experts = _sizes("logits", logits, "rows", "experts")
+    _sizes("bias", bias, experts)
+    require(1 <= top_k <= experts, f"top_k must be 1 to {experts}, got {top_k}")
     live = len(logits) if live_rows is None else int(live_rows)
     Routing(logits, bias, top_k, scale, live, weights, ids, packed).expect_right()
 
@@ -94,11 +107,35 @@ def check_attention(
     sink: torch.Tensor | None = None,
 ) -> None:
     """The output lies within the bound around float64. No row may name a slot twice."""
+    tokens, heads, width = _sizes("q", q, "tokens", "heads", "width")
+    slots, _ = _sizes("kv", kv, "slots", width)
+    _sizes("indices", indices, tokens, "k")
+    if lengths is not None:
+        lengths = _for_each_row("lengths", lengths, q)
+    if sink is not None:
+        _sizes("sink", sink, heads)
+    named_slots = indices[keys_among(indices, lengths)]
+    require((named_slots < slots).all(), f"indices name a slot past the {slots} that kv has")
     if out.shape != q.shape:
-        raise Violation("wrong", f"the output has shape {tuple(out.shape)}, not {tuple(q.shape)}")
-    named, entries = keys_named(indices, lengths, len(kv)), keys_among(indices, lengths)
-    require(named.sum() == entries.sum(), "a row of indices names a slot twice")
+        seen = f"the output has shape {tuple(out.shape)}, not {tuple(q.shape)}"
+        raise Violation("wrong", seen, "shape")
+    named = keys_named(indices, lengths, slots)
+    require(named.sum() == len(named_slots), "a row of indices names a slot twice")
     Attended(q, kv.where(named.any(0)[:, None], 0), named, scale, sink, out).expect_within_bound()
+
+
+def _sizes(name: str, tensor: torch.Tensor, *axes: str | int) -> torch.Size:
+    """An axis that is a name may have any size."""
+    pairs = zip(axes, tensor.shape, strict=False)
+    fits = tensor.dim() == len(axes) and all(isinstance(a, str) or a == size for a, size in pairs)
+    require(fits, f"{name} must be [{', '.join(map(str, axes))}], got {list(tensor.shape)}")
+    return tensor.shape
+
+
+def _for_each_row(name: str, values: torch.Tensor, batch: torch.Tensor) -> torch.Tensor:
+    due = f"one value for each of the {len(batch)} rows"
+    require(values.numel() == len(batch), f"{name} must have {due}, got {list(values.shape)}")
+    return values.flatten().to(batch.device)
 
 
 def context_lengths(

@@ -103,6 +103,7 @@ def test_a_remote_worker_says_why_it_has_no_targets(repo, other_machine):
     ("signal", "arguments", "outcomes", "why"),
     [
         (2, (), ["pass", "not-run", "not-run"], "the run was interrupted, and 2 of 3"),
+        (15, (), ["pass", "not-run", "not-run"], "the run was interrupted, and 2 of 3"),
         (9, (), ["pass", "not-run", "not-run"], "the run was killed, or is still going"),
         (9, ("-n1",), ["pass", "error", "pass"], "a pytest worker was lost, and 1 of 3"),
     ],

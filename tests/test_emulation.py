@@ -84,6 +84,53 @@ def test_reading_the_device_during_capture_is_refused(name, device):
         replayed(READS_THE_DEVICE[name], device)
 
 
+def run_statement(source, device):
+    """`x` after a replay of it, and after an eager run."""
+    x, y = torch.rand(2, 4, 4, generator=torch.Generator().manual_seed(0)).to(device)
+    tensors = {"x": x, "y": y, "m": y > 0.5, "s": y[0, 0].clone(), "i": torch.arange(4).to(device)}
+    names = {"torch": torch, "elsewhere": torch.ones((), device=device), **tensors}
+    before = x.clone()
+    exec(source, names)
+    eager = x.clone()
+    x.copy_(before)
+    graphs.capture(Subject(device), lambda: exec(source, names), tensors.values())()
+    return x, eager
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("x[m] = 1.0", "x[m] = torch.tensor(1.0)", "x[:, m[0]] = 1.0", "x[m[:, 0], 0] = 1.0"),
+        *("x[i] = s", "x[0] = 1.0", "x.index_put_((i,), s, accumulate=True)", "x.fill_(s)"),
+        *("x.masked_scatter_(m, y)", "x.index_fill_(0, i, 1.0)", "torch.where(m, x, 1.0)"),
+        *("torch.histc(x, 4, 0, 1)", "torch.isin(i, i)", "torch.nonzero_static(m, size=4)"),
+        *("x.median()", "x.kthvalue(2)", "torch.quantile(x, 0.5)", "x.repeat_interleave(2, 0)"),
+    ],
+)
+def test_a_write_that_needs_no_host_is_captured(source, device):
+    assert torch.equal(*run_statement(source, device))
+
+
+@pytest.mark.filterwarnings("ignore:indexing with dtype torch.uint8")
+@pytest.mark.parametrize(
+    "source",
+    [
+        *("x[m] = s", "x[m] = y[:1, 0]", "x[m[:, 0]] = y[0]", "x[m] += 1", "x[m.to(torch.uint8)]"),
+        *("x.index_put((m,), s)", "x.index_put_((m,), s, accumulate=True)", "torch.histc(x, 4)"),
+        *("x.masked_fill_(m, s)", "x.index_fill_(0, i, s)", "x[m[:, 0], i[:1]] = 1.0"),
+        *("x[i] = 1.0", "x[0, 0] = 1.0", "x[[0, 1]]", "torch.where(m, x, torch.tensor(1.0))"),
+    ],
+)
+def test_one_that_counts_a_mask_or_copies_from_the_host_is_refused(source, device):
+    with pytest.raises(RuntimeError, match=r"(?i)captur"):
+        run_statement(source, device)
+
+
+def test_a_value_that_may_be_on_either_side_is_neither_passed_nor_blamed(interpreter):
+    with pytest.raises(NotRun, match="cannot tell where"):
+        run_statement("x[m] = elsewhere", "cpu")
+
+
 def test_python_values_are_frozen_and_capture_itself_runs_nothing(device):
     counter, step = torch.zeros(1, device=device), [1]
     replay = graphs.capture(Subject(device), lambda: counter.add_(step[0]), [counter])

@@ -74,6 +74,7 @@ UNSUPPORTED = {
     "RTZ": lambda a, b: a.to(tl.float8e5, fp_downcast_rounding="rtz"),
     "dot_scaled": scaled_dot,
     "bf16": lambda a, b: tl.atomic_add(a.to(tl.int64).to(tl.pointer_type(tl.bfloat16)), b, a != a),
+    "no bin": lambda a, b: tl.histogram(tl.arange(0, 256) + 1, 256),
     "create_novelty": lambda a, b: interpreter_builder.create_novelty(),
 }
 

@@ -52,7 +52,7 @@ def test_one_command_writes_the_file_and_only_that_failure_is_excused(repo, run)
     # On the pinned case, and then only on others.
     for fault in ("raise", "both"):
         other = run(fault, "--dsv4-known=known.toml", "--dsv4-profile=ci")
-        other.stdout.fnmatch_lines(["*not the known failure, which is of another kind: ours*"])
+        other.stdout.fnmatch_lines(["*not the known failure, which shows as *: ours*"])
         assert (other.ret, repo.results()[CHECK]["kind"]) == (1, "exception")
 
     run("raise", "--dsv4-write-known=known.toml")
@@ -175,8 +175,10 @@ def test_a_stored_file_opens_whole_however_it_was_saved(tmp_path, saved):
         (lambda: TEXT[: TEXT.index("steps")], "not TOML, or is cut short"),
         (lambda: TEXT[: TEXT.index("case =")], "on vllm/cooperative: key 'case' is missing"),
         (lambda: "#" * (MAX_KNOWN_BYTES + 1), "larger than the limit of 1048576 bytes"),
-        (lambda: TEXT.replace("format = 1", "format = 2"), "has format 2, and this release"),
+        (lambda: TEXT.replace("format = 1", "format = 3"), "has format 3, and this release"),
         (lambda: TEXT.replace("kind =", "knid ="), "did you mean 'kind'"),
+        (lambda: TEXT.replace("kind =", "symptom = []\nkind ="), "its symptom is empty"),
+        (lambda: TEXT.replace("kind =", "symptom = 3\nkind ="), "symptom must be a string"),
         (lambda: TEXT.replace('"wrong"', '"bad"'), "valid: wrong, unstable"),
         (lambda: TEXT.replace('"wrong"', "\u201cwrong\u201d"), "curly quotes"),
         (lambda: TEXT.replace("k = 512", "k = 0"), "k must be 1 to"),

@@ -225,9 +225,9 @@ def test_a_control_that_survives_or_fails_otherwise_fails_the_run(repo):
 def test_an_installed_engine_is_chosen_and_a_broken_one_is_an_error(repo):
     repo.write("vllm/README", "a folder of that name is not the engine")
     repo.write("flashinfer/__init__.py", "import missing_dependency")
-    message = usage_error(repo.run())
-    assert "flashinfer.topk failed to import" in message
-    assert "No module named 'missing_dependency'" in message
+    result = repo.run("-k", "padding-requests")
+    result.stdout.fnmatch_lines(["*flashinfer* failed to import: *'missing_dependency'*"])
+    assert (result.ret, [r["outcome"] for r in repo.results().values()]) == (1, ["error"])
 
 
 def test_an_adapter_whose_target_has_moved_says_so(repo):
@@ -236,17 +236,6 @@ def test_an_adapter_whose_target_has_moved_says_so(repo):
     result.stdout.fnmatch_lines(["dsv4: targets sglang (installed)", "*DSATopKBackend has moved*"])
     assert repo.results()["topk.zero-length", "sglang/torch-ragged"]["outcome"] == "error"
     assert result.ret == 1
-
-
-@pytest.mark.parametrize(
-    ("elsewhere", "outcome"), [("", "not-run"), ("_DECODE_DSV4_DISPATCH = ()", "error")]
-)
-def test_a_probe_that_a_release_lacks_is_told_from_one_that_has_moved(repo, elsewhere, outcome):
-    repo.write("sglang/__init__.py", "")
-    repo.write("sglang/kernels/ops/attention/flash_mla_sm120.py", "_sparse_mla_sm120 = None")
-    repo.write("sglang/elsewhere.py", elsewhere)
-    repo.run("-k", "dispatch.pair-table")
-    assert repo.results()["dispatch.pair-table", "sglang/sm120-probe"]["outcome"] == outcome
 
 
 @pytest.mark.parametrize(

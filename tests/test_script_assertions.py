@@ -12,7 +12,7 @@ from pytest_dsv4.harness.search.search import Budget, Search
 from pytest_dsv4.report.results import Result
 
 RIGHT = {
-    "topk": ("torch-sort", "highest-ties"),
+    "topk": ("returns-its-indices", "torch-sort", "highest-ties"),
     "metadata": ("pads-with-one", "built-on-the-host"),
     "router": ("float64-router", "router-highest-ties"),
     "attention": ("four-roundings", "keys-backwards"),

@@ -19,6 +19,12 @@ FAULTY = """
         my_library.top_k(scores if FIXED else scores.bfloat16(), lengths, out)
 
     @dsv4.target("topk", k=512)
+    def returning(scores, lengths):
+        out = torch.empty(len(scores), 512, dtype=torch.int64)
+        my_library.top_k(scores if FIXED else -scores, lengths, out)
+        return out
+
+    @dsv4.target("topk", k=512)
     def spinning(scores, lengths, out):
         while not FIXED and lengths.min() < 0:
             pass
@@ -102,6 +108,7 @@ FAULTY = """
 """
 DIRECT = {
     "topk.close-scores": ("rounded", "not the top k"),
+    "topk.exact-set": ("returning", "not the top k"),
     "topk.negative-length": ("spinning", "in spinning"),
     "topk.writes-only-out": ("overrunning", "a stray write, in or around out"),
     "topk.zero-length": ("raising", "in raising"),

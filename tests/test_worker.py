@@ -77,7 +77,15 @@ SLOW_START = """
 
 
 @pytest.mark.parametrize(
-    ("wait", "word"), [("subprocess.run(['sleep', '5'])", "compiling"), ("import heavy", "loading")]
+    ("wait", "word"),
+    [
+        ("subprocess.run(['sleep', '5'])", "compiling"),
+        (
+            "__import__('ctypes').PyDLL(None).system(b'sleep 5')",
+            "compiling",
+        ),  # native, with the GIL
+        ("import heavy", "loading"),
+    ],
 )
 def test_a_compile_or_an_import_is_announced_and_is_no_hang(repo, wait, word):
     repo.write("heavy.py", "import time; time.sleep(5)")
@@ -85,6 +93,48 @@ def test_a_compile_or_an_import_is_announced_and_is_no_hang(repo, wait, word):
     result = repo.check("zero-length", "--dsv4-timeout=1")
     result.stdout.fnmatch_lines([f"dsv4: topk.zero-length[[]slow[]]: {word}, * s"])
     assert result.ret == 0
+
+
+def test_a_busy_helper_or_a_long_tuning_is_no_hang_and_a_hang_beside_either_is_one(repo):
+    repo.targets(
+        """
+        import functools, subprocess, triton
+
+        def tune(*seconds):
+            kernel = triton.autotune([], key=[])(triton.jit(tune))
+            kernel.nargs = {}
+            for wait in seconds:
+                kernel.do_bench = lambda *args, **kwargs: time.sleep(wait)
+                kernel._bench(config=triton.Config({}))
+
+        def poll_a_compiler():
+            spin = "import time\\nend = time.time() + 3\\nwhile time.time() < end: pass"
+            compiler = subprocess.Popen([sys.executable, "-c", spin])
+            while compiler.poll() is None:
+                time.sleep(0.05)
+
+        def declare(name, first):
+            first = functools.cache(first)
+
+            def call(scores, lengths, out):
+                first()
+                my_library.top_k(scores, lengths, out)
+
+            return dsv4.target("topk", name=name)(call)
+
+        TARGETS = [
+            declare("polls", poll_a_compiler),
+            declare("tunes", lambda: tune(*[0.3] * 10)),
+            declare("idle-pool", lambda: (subprocess.Popen(["sleep", "99"]), time.sleep(99))),
+            declare("hangs-while-tuning", lambda: tune(0.3, 99)),
+        ]
+        """
+    )
+    repo.check("zero-length", "--dsv4-timeout=1", "--dsv4-load-timeout=30", "--dsv4-shrink-time=0")
+    assert {r["target"]: r["kind"] or r["outcome"] for r in repo.report()["results"]} == {
+        **dict.fromkeys(("polls", "tunes"), "pass"),
+        **dict.fromkeys(("idle-pool", "hangs-while-tuning"), "hang"),
+    }
 
 
 def test_a_compile_that_never_ends_is_an_error(repo):

@@ -21,20 +21,6 @@ def folder_of(engine: str) -> Path:
     return Path(spec.origin).parent
 
 
-def version_of(engine: str, distribution: str | None = None) -> str:
-    """For reports only. No adapter decides anything by it."""
-    try:
-        return f"{engine} {importlib.metadata.version(distribution or engine)}"
-    except importlib.metadata.PackageNotFoundError:
-        return f"{engine} of unknown version"
-
-
-def mentions(engine: str, files: str, text: str) -> bool:
-    """Whether a file that the glob matches holds `text`: a way to tell absent from moved."""
-    paths = folder_of(engine).glob(files)
-    return any(path.is_file() and text.encode() in path.read_bytes() for path in paths)
-
-
 def locate(name: str, *modules: str) -> Any:
     """`name` from the first of `modules` that has it."""
     for module in modules:
@@ -55,7 +41,8 @@ def locate_in_a_script(name: str, *modules: str) -> tuple[str, str]:
     """Looks at the files, since importing an engine takes many seconds."""
     for module in modules[:-1]:
         engine, _, path = module.replace(".", "/").partition("/")
-        if mentions(engine, f"{path}.py", name):
+        file = folder_of(engine) / f"{path}.py"
+        if file.is_file() and name.encode() in file.read_bytes():
             return f"from {module} import {name}", name
     return f"from {modules[-1]} import {name}", name
 

@@ -58,6 +58,9 @@ class Reads(Buffer):
 class Writes(Buffer):
     """Holds `fill` before each call."""
 
+    or_returned: bool = field(default=False, kw_only=True)
+    """The target may leave it alone, and return those integers in a tensor of its own."""
+
 
 @dataclass(frozen=True)
 class Updates(Buffer):
@@ -118,6 +121,11 @@ class Kernel:
     """The buffers whose other rows should not matter to a row's result."""
     exact: bool = False
     """One result is right, so there is nothing to ask about its bits."""
+
+    @property
+    def returnable(self) -> list[str]:
+        """The buffer, if there is one, that a target may return in place of writing it."""
+        return [name for name, role in self.buffers.items() if getattr(role, "or_returned", False)]
 
     def contract(self) -> Contract:
         fixed = (*self.fixed, "device")

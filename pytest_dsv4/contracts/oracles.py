@@ -52,7 +52,7 @@ class Judged(abc.ABC):
             before, differs = other.outputs[name], torch.zeros_like(now, dtype=torch.bool)
             differs[rows] = as_integers(now[rows]) != as_integers(before[rows])
             seen = functools.partial(self._difference, name, now, before, how)
-            self.blame_slot(differs.unsqueeze(-1).flatten(1), seen, "unstable")
+            self.blame_slot(differs.unsqueeze(-1).flatten(1), seen, "other-bits", "unstable")
 
     def _difference(
         self, name: str, now: Tensor, before: Tensor, how: str, row: int, at: int
@@ -61,15 +61,15 @@ class Judged(abc.ABC):
         got, earlier = (f"{each[tuple(place)].item():.10g}" for each in (now, before))
         return f"{name}{place} is {got}, but {earlier} {how}"
 
-    def blame_row(self, bad: Tensor, seen: Callable[[int], str], kind: Kind = "wrong") -> None:
-        self.blame_slot(bad[:, None], lambda row, _: seen(row), kind)
+    def blame_row(self, bad: Tensor, seen: Callable[[int], str], symptom: str) -> None:
+        self.blame_slot(bad[:, None], lambda row, _: seen(row), symptom)
 
     def blame_slot(
-        self, bad: Tensor, seen: Callable[[int, int], str], kind: Kind = "wrong"
+        self, bad: Tensor, seen: Callable[[int, int], str], symptom: str, kind: Kind = "wrong"
     ) -> None:
         if bad.any():
             row, slot = divmod(first_true(bad), bad.shape[1])
-            violation = Violation(kind, f"{self.when}row {row}: {seen(row, slot)}")
+            violation = Violation(kind, f"{self.when}row {row}: {seen(row, slot)}", symptom)
             violation.pictures = self.pictures(row)
             raise violation
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 
 import torch
 
@@ -11,30 +12,53 @@ from pytest_dsv4.contracts.kernel import Kernel, Reads, shape_of
 from pytest_dsv4.core.errors import AdapterError, Violation
 
 
-def take_outputs(buffers: Buffers, returned: object) -> Tensors:
-    """Copies of all that a call produced. This runs inside the graph."""
+def take_outputs(buffers: Buffers, returned: object, named: Collection[str]) -> Tensors:
+    """Copies of all that a call produced, by a target that takes `named`. It runs in the graph."""
     kernel = buffers.kernel
-    tensors = _named(kernel, returned) if kernel.returns else {}
+    tensors = _named(kernel, returned) if kernel.returns else _instead(buffers, returned, named)
     for name, tensor in tensors.items():
         if tensor.device.type != buffers.device.type:
             raise AdapterError(f"{name} is on {tensor.device}, and the inputs are not")
     written = (name for name, role in buffers.roles.items() if not isinstance(role, Reads))
     outputs = {name: buffers.guarded[name].tensor for name in written} | tensors
     copies = {name: tensor.detach().clone() for name, tensor in outputs.items()}
+    for name in tensors.keys() & buffers.guarded.keys() & {*named}:
+        buffer = buffers.guarded[name]  # if it was written at all, that is the result
+        copies[name] = (
+            copies[name].long().where((buffer.tensor == buffer.fill).all(), buffer.tensor)
+        )
     with torch.inference_mode():  # or recycled memory would pass for the next result
         for name, tensor in tensors.items():
-            if not kernel.returns[name].kept:
+            if not (kernel.returns[name].kept if name in kernel.returns else name in named):
                 is_float = tensor.is_floating_point()
                 tensor.fill_(math.nan if is_float else torch.iinfo(tensor.dtype).max)
     return copies
 
 
 def expect_shapes(buffers: Buffers, outputs: Tensors, when: str) -> None:
-    for name, role in buffers.kernel.returns.items():
-        if role.axes is not None and name in outputs:
-            got, due = tuple(outputs[name].shape), shape_of(role.axes, buffers.case)
+    kernel = buffers.kernel
+    for name in (*kernel.returnable, *kernel.returns):
+        axes = (kernel.returns.get(name) or kernel.buffers[name]).axes
+        if axes is not None and name in outputs:
+            got, due = tuple(outputs[name].shape), shape_of(axes, buffers.case)
             if got != due:
-                raise Violation("wrong", f"{when}{name} has shape {got}, not {due}")
+                raise Violation("wrong", f"{when}{name} has shape {got}, not {due}", "shape")
+
+
+def _instead(buffers: Buffers, returned: object, named: Collection[str]) -> Tensors:
+    """A target that takes the buffer may return anything at all beside writing it."""
+    for name in buffers.kernel.returnable:
+        given = buffers.guarded[name].tensor
+        if isinstance(returned, torch.Tensor) and _numbers_in(returned) == "integers":
+            fits = (returned.shape, returned.device) == (given.shape, given.device)
+            if name not in named or (fits and returned is not given):
+                return {name: returned}
+        elif name not in named and returned is not None:
+            raise AdapterError(
+                f"{buffers.kernel.name} targets write `{name}`, or return one tensor of integers; "
+                f"this one returned {getattr(returned, 'dtype', type(returned).__name__)}"
+            )
+    return {}
 
 
 def _named(kernel: Kernel, returned: object) -> Tensors:

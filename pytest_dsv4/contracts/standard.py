@@ -106,7 +106,7 @@ def _rows_are_independent(trial: Trial[Any, Any]) -> None:
                 again.expect_same_bits(first[which], "", kept)
             except Violation:
                 return
-        raise Violation("wrong", str(difference)) from None
+        raise Violation("wrong", str(difference), "follows-other-rows") from None
 
 
 @dataclass(frozen=True)

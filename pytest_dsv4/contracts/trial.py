@@ -128,7 +128,7 @@ class Trial(Generic[CaseType, Result]):
     def produce_and_call(self, late: Sequence[str] = ()) -> None:
         self._publish([name for name in self._produced if name not in late])
         self._publish_late(late)
-        self.outputs = take_outputs(self.buffers, self._target(self._inputs()))
+        self._take(self._target(self._inputs()))
 
     def result(self, when: str) -> Result:
         buffers = self.buffers
@@ -149,7 +149,10 @@ class Trial(Generic[CaseType, Result]):
         with self.subject.running():
             self._target.plan(inputs)
             returned = self._target(inputs)
-        self.outputs = take_outputs(self.buffers, returned)
+        self._take(returned)
+
+    def _take(self, returned: object) -> None:
+        self.outputs = take_outputs(self.buffers, returned, self.subject.target.inputs)
 
     def _capture(self, late: Sequence[str]) -> Callable[[], None]:
         graph = graphs.capture(self.subject, lambda: self.produce_and_call(late), self.on_device())

@@ -30,11 +30,15 @@ class NotRun(Exception):
 
 
 class Violation(Exception):
-    """The target broke its contract. The message says what was seen."""
+    """The target broke its contract. The message says what was seen.
 
-    def __init__(self, kind: Kind, seen: str) -> None:
+    `symptom` is a word for the check that failed. Known failures store it, so it never changes.
+    """
+
+    def __init__(self, kind: Kind, seen: str, symptom: str = "unnamed") -> None:
         super().__init__(seen)
         self.kind: Kind = kind
+        self.symptom = symptom
         self.stage: str | None = None
         """Who is to blame, where that is not the whole target."""
         self.pictures: tuple[Picture, ...] = ()

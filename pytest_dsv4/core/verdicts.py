@@ -28,6 +28,9 @@ class Verdict:
     simulated: tuple[str, ...] = ()
     spoils_worker: bool = False
     """The worker's CUDA state can no longer be trusted."""
+    symptom: str | None = None
+    idle: bool = False
+    """The target was never given any work, as in a batch of no rows."""
 
 
 Pending = Callable[[], Verdict]

@@ -2,6 +2,9 @@
 
 from __future__ import annotations
 
+from collections.abc import Generator
+from pathlib import Path
+
 import pytest
 
 from pytest_dsv4.core.clauses import LEVELS
@@ -14,11 +17,20 @@ def pytest_addoption(parser: pytest.Parser) -> None:
     add_options(parser)
 
 
-@pytest.hookimpl(tryfirst=True)
-def pytest_load_initial_conftests(early_config: pytest.Config) -> None:
+@pytest.hookimpl(wrapper=True)
+def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     options = early_config.known_args_namespace
     if options.dsv4_only or (options.dsv4_replay and not options.file_or_dir):
         options.noconftest = True
+    try:
+        yield
+    except BaseException as problem:  # so the suite, which would replace the report, never starts
+        if options.dsv4_report:
+            from pytest_dsv4.plugin.reporting import replace_report
+
+            folder = early_config.invocation_params.dir / Path(options.dsv4_report).expanduser()
+            replace_report(folder, early_config, f"a conftest failed to load: {problem}")
+        raise
 
 
 def pytest_configure(config: pytest.Config) -> None:

@@ -59,10 +59,17 @@ class CheckItem(pytest.Item):
             self.add_marker("control")
         elif check.target.name.startswith("variants/"):
             self.add_marker("variant")
+        if self.config.pluginmanager.has_plugin("timeout"):
+            # Each call has its own deadline, and pytest-timeout's would cut a search short.
+            self.add_marker(pytest.mark.timeout(0), append=False)
 
     def runtest(self) -> None:
-        self.result = result = self._runner.run(self.check)
-        self.user_properties += junit.properties(result)
+        # Where a plugin runs a failed test again, a violation stands: most races pass on a retry.
+        if self.result is None or self.result.outcome != "violation":
+            self.result = self._runner.run(self.check)
+        result = self.result
+        others = [pair for pair in self.user_properties if not pair[0].startswith("dsv4_")]
+        self.user_properties[:] = others + junit.properties(result)
         if result.fails_run:
             failure = CheckFailed(failure_message(result))
             raise failure.with_traceback(self._runner.executor.last_failure)

@@ -23,7 +23,7 @@ _WITH_INI = {
 _FLAGS = {
     "only": "load none of the repository's own tests or conftests",
     "controls": "run the built-in negative controls and legal variants",
-    "no-pinned": "use generated cases alone, without the pinned examples",
+    "no-pinned": "leave out the pinned examples",
     "known-hangs": "launch the known failures that are hangs too",
     "in-process": "use no worker process, for --pdb and debuggers",
 }

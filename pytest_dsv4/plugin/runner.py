@@ -5,14 +5,14 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 
 from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.clauses import Clause, Scope, find_clause
 from pytest_dsv4.core.contracts import Case, find_contract
-from pytest_dsv4.core.errors import BadInput, Kind, NotRun, summarise
+from pytest_dsv4.core.errors import BadInput, NotRun, summarise
 from pytest_dsv4.core.validation import loosen
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process.messages import Hardware
@@ -27,6 +27,12 @@ from pytest_dsv4.report.results import Result
 _SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable")
 _FINGERPRINT = "pytest_dsv4.contracts.fingerprints:fingerprint"
 _KNOWN_TRIES = 20  # the fault may be a race, and a pass fails the run
+
+_Excuses = Callable[[Verdict], bool]
+
+
+def _nothing(violation: Verdict) -> bool:
+    return False
 
 
 def blank_result(check: Check, hardware: Hardware) -> Result:
@@ -68,53 +74,69 @@ class Runner:
         elif saved:
             finding = self._replay(check, scope, saved.case)
         elif known:
-            result.reason = known.reason
-            finding, result.stale = self._against(known, check, scope)
+            finding = self._against(known, check, scope, result)
         else:
             finding = self._search(check, scope)
         self._record(result, finding)
+        if self.settings.write_known and result.outcome == "violation" and not result.is_control:
+            result.other_symptoms = self._other_symptoms(check, scope, finding.verdict)
         result.seconds = round(time.monotonic() - started, 2)
         return result
 
-    def _against(self, known: Known, check: Check, scope: Scope) -> tuple[Finding, bool]:
-        """What the check comes to, given its entry, and whether that entry is out of date."""
+    def _against(self, known: Known, check: Check, scope: Scope, result: Result) -> Finding:
+        """What the check comes to, given its entry. Notes in `result` how that entry stands."""
+        result.reason, result.entry_symptoms = known.reason, list(known.symptoms)
         hangs = "hang" in known.kinds
         if hangs and not self.settings.known_hangs:
-            verdict = Verdict("known", "hang", "not launched; --dsv4-known-hangs would launch it")
-            return Finding(verdict, known.case, origin="known"), False
+            why = "not launched; --dsv4-known-hangs would launch it"
+            return Finding(
+                Verdict("known", "hang", why, symptom="hang"), known.case, origin="known"
+            )
         pinned = self._replay(check, scope, known.case, _KNOWN_TRIES)
         pinned.origin = "known"
-        if pinned.verdict.kind in known.kinds:
-            # Another kind of violation is not excused, but each hang would cost its deadline.
-            other = pinned if hangs else self._search(check, scope, known.kinds)
+        if entry := known.with_symptom_of(pinned.verdict):
+            result.entry_symptoms = list(entry.symptoms)
+            # Another violation is not excused, but each hang would cost its deadline.
+            other = pinned if hangs else self._search(check, scope, entry.excuses)
             if other is not pinned and other.verdict.outcome in ("violation", "error"):
-                return other, False
-            return _excused(pinned, pinned.case, pinned.verdict), False
+                return other
+            return _excused(pinned, pinned.case, pinned.verdict)
         if pinned.verdict.outcome in ("violation", "error"):
-            return pinned, False
+            return pinned
         if known.device in (None, scope.device):
-            if pinned.verdict.outcome == "not-run":
-                return pinned, bool(_refusal(check, known.case))
-            return self._search(check, scope), True
-        elsewhere = self._search(check, scope, known.kinds)
+            ran = pinned.verdict.outcome != "not-run"
+            result.stale = ran or bool(_refusal(check, known.case))
+            return self._search(check, scope) if ran else pinned
+        elsewhere = self._search(check, scope, known.excuses)
         if elsewhere.excused and elsewhere.verdict.outcome == "pass":
             elsewhere.origin = "generated"
-            return _excused(elsewhere, *elsewhere.excused[0]), False
-        return elsewhere, False
+            return _excused(elsewhere, *elsewhere.excused[0])
+        return elsewhere
+
+    def _other_symptoms(self, check: Check, scope: Scope, found: Verdict) -> list[str]:
+        """One fault may show in several ways, and its entry must list them all."""
+        if found.symptom == found.kind:
+            return []
+        met = self._search(check, scope, lambda verdict: verdict.kind != "hang", quick=True).excused
+        symptoms = {str(verdict.symptom) for _, verdict in met if verdict.kind == found.kind}
+        return sorted(symptoms - {found.symptom})
 
     def _replay(self, check: Check, scope: Scope, case: Case, tries: int | None = None) -> Finding:
         if reason := _refusal(check, case):
             return Finding(Verdict("not-run", detail=reason))
         return self._start(check, scope).replay(case, tries)
 
-    def _search(self, check: Check, scope: Scope, excused: tuple[Kind, ...] = ()) -> Finding:
-        clause, search = find_clause(check.clause), self._start(check, scope, excused)
+    def _search(
+        self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
+    ) -> Finding:
+        clause, search = find_clause(check.clause), self._start(check, scope, excuses, quick)
+        last = self._last_failure(check)
         if not clause.source:
-            return search.run(*self._cases(clause, scope))
+            return search.run(*self._cases(clause, scope), last)
         try:
             cases, pinned = self._cases(clause, scope)
             fits = functools.partial(_fits, check)
-            return search.run(cases.filter(fits), filter(fits, pinned))
+            return search.run(cases.filter(fits), filter(fits, pinned), last)
         except NotRun as reason:
             return Finding(Verdict("not-run", detail=str(reason)))
         except Unsatisfiable:
@@ -126,18 +148,26 @@ class Runner:
     def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
         return clause.cases(scope), clause.pinned(scope) if self.settings.pinned else ()
 
-    def _start(self, check: Check, scope: Scope, excused: tuple[Kind, ...] = ()) -> Search:
+    def _last_failure(self, check: Check) -> Case | None:
+        """A control has none: it must be caught afresh."""
+        case = self.settings.last_failures.case_of(blank_result(check, self._hardware))
+        return None if case is None or check.as_control or _refusal(check, case) else case
+
+    def _start(
+        self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
+    ) -> Search:
+        """A `quick` search neither shrinks a failure nor sees that it repeats."""
         settings, fault, clause = self.settings, check.target.fault, find_clause(check.clause)
         timeout = settings.timeout_on(scope.device)
         # A caught control needs no small case, except to prove that hangs and crashes get one.
-        idle = check.as_control and fault and not {"hang", "crash"} >= set(fault.kinds)
+        quick |= bool(check.as_control and fault and not {"hang", "crash"} >= set(fault.kinds))
         budget = Budget(
             cases=settings.profile.cases_for(scope.device, clause.weight),
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
-            shrink_seconds=0 if idle else settings.shrink_seconds,
+            shrink_seconds=0 if quick else settings.shrink_seconds,
             seed=seed_for(clause.id, settings.seed),
-            confirm=not idle,
-            excused=excused,
+            confirm=not quick,
+            excuses=excuses,
         )
         start = functools.partial(self.executor.start, check.target, clause.id)
         search = Search(start, self.executor.reset, budget)
@@ -149,6 +179,8 @@ class Runner:
         result.outcome, result.kind, result.detail = verdict.outcome, verdict.kind, verdict.detail
         result.cases, result.blamed, result.repeats = finding.cases, verdict.stage, finding.repeats
         result.output = verdict.output if verdict.outcome != "not-run" else ""
+        result.symptom = verdict.symptom
+        result.idle = finding.idle and verdict.outcome in ("pass", "known")
         result.simulated = sorted(finding.simulated)
         result.expected = any(each.is_met_by(result) for each in self.settings.expected)
         if case:

@@ -16,6 +16,7 @@ from pytest_dsv4.core.profiles import PROFILES, Profile
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.core.validation import require
 from pytest_dsv4.plugin.expecting import Expectation
+from pytest_dsv4.plugin.last_failures import LastFailures
 from pytest_dsv4.report.cases import SavedCase, read_case
 from pytest_dsv4.report.folder import prepare_folder
 from pytest_dsv4.report.known import KnownFailures, read_known
@@ -41,9 +42,16 @@ class Settings:
     controls: bool
     pinned: bool
     in_process: bool
+    last_failures: LastFailures
 
     def timeout_on(self, device: Device) -> float:
         return self.timeout or _TIMEOUTS[device]
+
+
+def report_folder(config: pytest.Config) -> Path | None:
+    if folder := _Value(config, "report").path():
+        prepare_folder(folder)
+    return folder
 
 
 def read_settings(config: pytest.Config) -> Settings:
@@ -51,7 +59,6 @@ def read_settings(config: pytest.Config) -> Settings:
     profile = PROFILES[_Value(config, "profile").choice(PROFILES) or "ci"]
     seed = _Value(config, "seed").whole_number()
     shrink_seconds = _Value(config, "shrink-time").seconds(allow_zero=True)
-    report = _Value(config, "report").path()
     replay, write_known = (_Value(config, n, ini=False).path() for n in ("replay", "write-known"))
     expected = tuple(map(Expectation.parse, config.getoption("dsv4_expect_violation") or ()))
     require(
@@ -67,8 +74,6 @@ def read_settings(config: pytest.Config) -> Settings:
     known = write_known or _Value(config, "known").path(blank_is_none=True)
     if replay or (write_known and not write_known.exists()):
         known = None
-    if report:
-        prepare_folder(report)
     if write_known:
         prepare_folder(write_known.parent, "the known failures")
     return Settings(
@@ -78,7 +83,7 @@ def read_settings(config: pytest.Config) -> Settings:
         timeout=_Value(config, "timeout").seconds(),
         load_timeout=_Value(config, "load-timeout").seconds() or 1800,
         shrink_seconds=profile.shrink_seconds if shrink_seconds is None else shrink_seconds,
-        report=report,
+        report=report_folder(config),
         replay=replay,
         saved=read_case(replay) if replay else None,
         known=read_known(known) if known else {},
@@ -88,6 +93,7 @@ def read_settings(config: pytest.Config) -> Settings:
         controls=controls,
         pinned=not config.getoption("dsv4_no_pinned"),
         in_process=config.getoption("dsv4_in_process"),
+        last_failures=LastFailures(config),
     )
 
 

@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import importlib
 import pickle
 from collections.abc import Generator, Sequence
 from typing import Any
+from unittest import mock
 
 import pytest
 
@@ -15,14 +17,15 @@ from pytest_dsv4.core.targets import Device
 from pytest_dsv4.core.validation import loosen
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.process.worker import Executor, Worker
-from pytest_dsv4.plugin import evidence, summary
+from pytest_dsv4.plugin import evidence, summary, termination
 from pytest_dsv4.plugin.ids import Selector
 from pytest_dsv4.plugin.nodes import CheckItem, Refusal, contract_nodes
 from pytest_dsv4.plugin.outline import outline_of
 from pytest_dsv4.plugin.plan import Plan, make_plan
 from pytest_dsv4.plugin.progress import Progress
+from pytest_dsv4.plugin.reporting import replace_report
 from pytest_dsv4.plugin.runner import Runner
-from pytest_dsv4.plugin.settings import Settings, read_settings
+from pytest_dsv4.plugin.settings import Settings, read_settings, report_folder
 
 
 class Suite:
@@ -34,6 +37,7 @@ class Suite:
         self._host_args = host_args
         self._progress = Progress(config)
         self._plan: Plan | None = None
+        self._summary: summary.Summary | None = None
         self._refusal = ""
         self._owes_outline = False
         self._settings: Settings
@@ -53,13 +57,25 @@ class Suite:
             self._refusal = f"dsv4: {problem}"  # raised here, xdist would show only a crash
 
     def _start_at_the_terminal(self) -> None:
-        self._settings = settings = read_settings(self._config)
-        if not _has_remote_workers(self._config):
-            self._make_plan()
+        config = self._config
+        if not config.getoption("dsv4_in_process"):  # where a target may be stuck in native code
+            held = contextlib.ExitStack()
+            held.enter_context(termination.as_interrupt())
+            config.add_cleanup(held.close)
+        folder = report_folder(config) if summary.runs_tests(config) else None
+        if folder:
+            replace_report(folder, config)
+        try:
+            self._settings = read_settings(config)
+            if not _has_remote_workers(config):
+                self._make_plan()
+        except BadInput as problem:
+            if folder:
+                replace_report(folder, config, str(problem))
+            raise
         outline = outline_of(self._plan) if self._plan else None
-        self._config.pluginmanager.register(
-            summary.Summary(self._config, settings, outline), "dsv4-summary"
-        )
+        self._summary = summary.Summary(config, self._settings, outline)
+        config.pluginmanager.register(self._summary, "dsv4-summary")
 
     def _start_as_xdist_worker(self, workerinput: dict[str, Any]) -> None:
         """On another machine the files, the engines and the GPUs are its own to find."""
@@ -112,6 +128,17 @@ class Suite:
                 runner = Runner(self._plan, self._executor, self._progress)
                 report.result.extend(contract_nodes(collector, self._plan.checks, runner))
         return report
+
+    @pytest.hookimpl(wrapper=True)
+    def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:
+        if isinstance(item, CheckItem):
+            # The target has a process of its own already, whose pipes pytest-forked would cut.
+            with mock.patch.object(self._config.option, "forked", False, create=True):
+                return (yield)
+        if self._summary:
+            self._summary.save_so_far()
+        with termination.as_usual():
+            return (yield)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_makereport(

@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import datetime
-import shlex
 import time
 from collections.abc import Sequence
 from typing import Any
@@ -16,18 +14,27 @@ from pytest_dsv4.core.validation import build
 from pytest_dsv4.plugin import junit
 from pytest_dsv4.plugin.evidence import Evidence, short
 from pytest_dsv4.plugin.outline import Outline
+from pytest_dsv4.plugin.reporting import Pace, save_report
 from pytest_dsv4.plugin.settings import Settings
 from pytest_dsv4.plugin.tally import Tally
-from pytest_dsv4.report.folder import write_report
 from pytest_dsv4.report.message import one_line, repeating
-from pytest_dsv4.report.reports import Report
 from pytest_dsv4.report.results import Result
 from pytest_dsv4.report.table import summary_lines
 
 RESULT, EVIDENCE, OUTLINE = "dsv4_result", "dsv4_evidence", "dsv4_outline"
 """The attributes under which these ride on a test report."""
 
-_SAVE_SECONDS = 10
+_LISTING_OPTIONS = (
+    "collectonly",
+    "setuponly",
+    "showfixtures",
+    "show_fixtures_per_test",
+    "cacheshow",
+)
+
+
+def runs_tests(config: pytest.Config) -> bool:
+    return not any(getattr(config.option, name, False) for name in _LISTING_OPTIONS)
 
 
 class Summary:
@@ -39,7 +46,7 @@ class Summary:
         self._selected: Sequence[str] = ()
         self._problems: list[str] = []
         self._notes: list[str] = []
-        self._next_save = 0.0
+        self._pace = Pace()
 
     def pytest_report_header(self) -> list[str]:
         if not self._tally:
@@ -75,21 +82,37 @@ class Summary:
                 self._evidence.save(result, getattr(report, EVIDENCE))
                 if report.failed:
                     report.longrepr = f"{report.longrepr}{repeating(result)}"
-            if result.fails_run or time.monotonic() > self._next_save:
-                with contextlib.suppress(OSError):  # the last attempt will say so
-                    self._save(self._tally, "the run was killed, or is still going")
+            if not self._settings.saved:
+                self._settings.last_failures.note(result)
+            if self._pace.is_due(result.fails_run):
+                self.save_so_far()
         elif report.failed:
-            self._tally.lose(report.nodeid, report.longreprtext.strip().rpartition("\n")[2])
+            crash = getattr(report.longrepr, "reprcrash", None)
+            # xdist reports the test of a lost worker under no phase.
+            in_a_phase = report.when in ("setup", "call", "teardown")
+            cause = "a hook or a plugin failed" if in_a_phase else "a pytest worker was lost"
+            self._tally.lose(report.nodeid, cause, crash.message if crash else report.longreprtext)
+        elif report.skipped:
+            why = report.longrepr[2] if isinstance(report.longrepr, tuple) else "xfailed"
+            self._tally.skip(report.nodeid, f"left out by the host: {why}")
+
+    def save_so_far(self) -> None:
+        if self._tally and self._pace.unsaved:
+            started = time.monotonic()
+            with contextlib.suppress(OSError):  # the last attempt will say so
+                self._save(self._tally, "the run was killed, or is still going")
+            self._pace.saved(time.monotonic() - started)
 
     @pytest.hookimpl(tryfirst=True)  # before the JUnit XML is written
     def pytest_sessionfinish(self, session: pytest.Session) -> None:
         options, tally = self._config.option, self._tally
-        if options.collectonly or getattr(options, "setuponly", False):
+        if not runs_tests(self._config):
             return
         interrupted = session.exitstatus == pytest.ExitCode.INTERRUPTED
         if tally:
             if not (interrupted or session.shouldfail):
-                self._problems += tally.problems(named_targets=bool(options.dsv4_target))
+                resumed = any(getattr(options, name, False) for name in ("lf", "stepwise"))
+                self._problems += tally.problems(bool(options.dsv4_target), resumed)
             self._write_files(tally, "the run was interrupted" if interrupted else "")
         elif options.dsv4_target or self._settings.expected:
             self._problems.append("nothing was checked")
@@ -109,35 +132,19 @@ class Summary:
             except (BadInput, OSError) as problem:
                 self._problems.append(f"the known failures could not be written: {problem}")
         try:
-            partial = self._save(tally, why_partial)
+            self._save(tally, why_partial)
         except OSError as problem:
             self._problems.append(f"the report could not be written: {problem}")
             return
-        self._notes += [f"PARTIAL: {partial}"] if partial else []
+        if partial := tally.partial(why_partial):
+            self._notes.append(f"PARTIAL: {partial}")
         if folder := self._settings.report:
             self._notes.append(f"report: {short(folder / 'report.json', self._config)}, .md, .html")
 
-    def _save(self, tally: Tally, why_partial: str) -> str | None:
-        """Also now and then during the run, so that even SIGKILL loses little."""
+    def _save(self, tally: Tally, why_partial: str) -> None:
         tally.select(self._selected)
-        partial, outline, settings = tally.partial(why_partial), tally.outline, self._settings
-        environment = {
-            "device": outline.device,
-            "hardware": outline.hardware,
-            "versions": outline.versions,
-            "profile": settings.profile.name,
-            "seed": settings.seed,
-            "pinned": settings.pinned,
-            "targets": outline.chosen,
-            "command": shlex.join(["pytest", *map(str, self._config.invocation_params.args)]),
-            "finished": datetime.datetime.now(datetime.timezone.utc).isoformat(timespec="seconds"),
-            "partial": partial,
-            "problems": self._problems,
-        }
-        if settings.report:
-            write_report(settings.report, Report({"": environment}, tally.results()))
-        self._next_save = time.monotonic() + _SAVE_SECONDS
-        return partial
+        self._settings.last_failures.save(self._config)
+        save_report(self._config, self._settings, tally, why_partial, *self._problems)
 
     def pytest_terminal_summary(self, terminalreporter: Any) -> None:
         results = self._tally.finished() if self._tally else []

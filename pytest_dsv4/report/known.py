@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import dataclasses
 import re
 import sys
 from collections.abc import Iterator
@@ -13,6 +14,7 @@ from pytest_dsv4.core.contracts import Case
 from pytest_dsv4.core.errors import BadInput, Kind, unknown
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.core.validation import build, loosen, require
+from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
 
@@ -21,7 +23,8 @@ if sys.version_info >= (3, 11):
 else:
     import tomli as tomllib
 
-KNOWN_FORMAT = 1
+KNOWN_FORMAT = 2
+"""Format 1 is the same, without `symptom`."""
 MAX_KNOWN_BYTES = 2**20
 
 # The parser's time and memory grow with the square of a key's parts.
@@ -32,6 +35,7 @@ _ENDLESS_KEY = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|"[^"\n]{0,200}"|'[^'\n]{0,200
 class _Fields:
     reason: str
     kind: tuple[Kind, ...] = ("wrong",)
+    symptom: tuple[str, ...] = ()
     device: Device | None = None
 
 
@@ -43,6 +47,31 @@ class Known:
     device: Device | None
     """Where the case must still fail. None for everywhere."""
     case: Case
+    symptoms: tuple[str, ...] = ()
+    """The name of a kind stands for all its symptoms. With none, `case` decides."""
+
+    def excuses(self, verdict: Verdict) -> bool:
+        """A hang or a crash has no symptom but its kind."""
+        names = {verdict.symptom, verdict.kind}
+        listed = not self.symptoms or len(names) == 1 or not names.isdisjoint(self.symptoms)
+        return verdict.kind in self.kinds and listed
+
+    def with_symptom_of(self, pinned: Verdict) -> Known | None:
+        """The entry, given the verdict on its case. None if that is not the failure it lists."""
+        if not self.excuses(pinned):
+            return None
+        if self.symptoms:
+            return self
+        if pinned.kind == "wrong" and _wording(self.reason) not in (None, _wording(pinned.detail)):
+            return None
+        other_kinds = (kind for kind in self.kinds if kind != pinned.kind)
+        return dataclasses.replace(self, symptoms=(str(pinned.symptom), *other_kinds))
+
+
+def _wording(text: str) -> list[str] | None:
+    """The first words of an oracle's message. Left as a reason, they tell the symptom it had."""
+    seen = re.match(r"(?:(?:replay|step|of step) \d+, )*row \d+: (.*)", text)
+    return re.findall("[a-z]{2,}", seen[1])[:2] if seen else None
 
 
 Key = tuple[str, str]
@@ -62,7 +91,8 @@ def text_of(path: Path) -> str:
 def parse_known(text: str, folder: Path) -> KnownFailures:
     """`folder` is what the paths of case files are relative to."""
     document = _parse(text)
-    require("format" in document, "it is empty or cut short, or lacks the line `format = 1`")
+    lacks = f"lacks the line `format = {KNOWN_FORMAT}`"
+    require("format" in document, f"it is empty or cut short, or {lacks}")
     storage.check_format(document["format"], KNOWN_FORMAT)
     for name in document.keys() - {"format", "failures"}:
         raise BadInput(unknown("key", name, ("format", "failures")))
@@ -103,9 +133,10 @@ def _entry(clause: str, entry: dict[str, object], folder: Path) -> Known:
     fields = build(_Fields, {k: v for k, v in entry.items() if k != "case"}, "key")
     require(fields.reason.strip(), "its reason is empty")
     require(fields.kind, "its list of kinds is empty")
+    require(entry.get("symptom") != [] and all(fields.symptom), "its symptom is empty")
     require("case" in entry, "key 'case' is missing")
     given = entry["case"]
     if isinstance(given, str):
         require("\0" not in given, "case is not a path")
         given = loosen(read_case(folder / given.replace("\\", "/")).case)
-    return Known(fields.reason, fields.kind, fields.device, case_for(clause, given))
+    return Known(fields.reason, fields.kind, fields.device, case_for(clause, given), fields.symptom)

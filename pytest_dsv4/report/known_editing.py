@@ -18,6 +18,8 @@ def edited(text: str, old: KnownFailures, new: KnownFailures) -> str:
     """Touches only the entries that changed, and takes each to be a table of its own."""
     waiting = {key: entry for key, entry in new.items() if entry != old.get(key)}
     changed, document = waiting.keys() | (old.keys() - new.keys()), tomlkit.parse(text)
+    if any(entry.symptoms for entry in waiting.values()):
+        document["format"] = KNOWN_FORMAT
     for container, position, key in list(_tables_of(changed, document)):
         table = container.body[position][1]
         after = "".join(_closing_lines(table))  # they are about what follows
@@ -74,13 +76,18 @@ def _comments(item: Item) -> Iterator[str]:
 def _entry(key: Key, known: Known) -> str:
     values = {
         "reason": known.reason,
-        "kind": list(known.kinds) if known.kinds[1:] else known.kinds[0],
+        "kind": _one_or_many(known.kinds),
+        "symptom": _one_or_many(known.symptoms),
         "device": known.device,
         "case": loosen(known.case, defaults=False),
     }
     header = ".".join(tomlkit.string(name).as_string() for name in key)
     given = {name: _inline(value) for name, value in values.items() if value is not None}
     return f"[failures.{header}]\n{tomlkit.dumps(given)}"
+
+
+def _one_or_many(names: tuple[str, ...]) -> object:
+    return list(names) if names[1:] else next(iter(names), None)
 
 
 def _inline(value: object) -> Any:

@@ -44,6 +44,9 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
                 written += 1
             elif result.stale:
                 new.pop(key, None)
+            elif key in old and _settles(old[key], result):
+                new[key] = dataclasses.replace(old[key], symptoms=tuple(result.entry_symptoms))
+                written += 1
         drafts = (known_editing.edited(text, old, new), known_editing.rewritten(text, new))
         draft = next((draft for draft in drafts if _holds(draft, new, path.parent)), None)
         if draft is None:
@@ -53,13 +56,25 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
     return written, len(old.keys() - new.keys())
 
 
+def _settles(entry: Known, result: Result) -> bool:
+    """Whether the run has found the symptom of an entry that has none."""
+    at_home = entry.device in (None, result.device)
+    return at_home and bool(result.entry_symptoms) and not entry.symptoms
+
+
 def _renewed(old: Known | None, result: Result, kind: Kind) -> Known:
-    if old and not result.stale and result.case_origin != "known":  # it holds, and there is more
-        return dataclasses.replace(old, kinds=tuple(dict.fromkeys((*old.kinds, kind))))
+    symptoms = (result.symptom or kind, *result.other_symptoms)
+    on_its_case = result.case_origin == "known"
+    if old and not result.stale and (kind in old.kinds or not on_its_case):  # there is more to it
+        listed = old.symptoms or result.entry_symptoms
+        # Until its own case has failed, it is not known what an entry with none must list.
+        symptoms = tuple(dict.fromkeys((*listed, *symptoms))) if listed or on_its_case else ()
+        kinds = tuple(dict.fromkeys((*old.kinds, kind)))
+        return dataclasses.replace(old, kinds=kinds, symptoms=symptoms)
     first_line = _FOLDER.sub("", result.detail.partition("\n")[0])
     seen = printable(first_line)[:300].strip() or kind
     case = case_for(result.clause, result.case)
-    return Known(old.reason if old else seen, (kind,), result.device, case)
+    return Known(old.reason if old else seen, (kind,), result.device, case, symptoms)
 
 
 def _holds(text: str, entries: KnownFailures, folder: Path) -> bool:

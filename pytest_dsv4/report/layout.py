@@ -156,6 +156,8 @@ def warnings(report: Report) -> Iterator[str]:
 
 def conditions(environment: Environment, results: Sequence[Result]) -> list[tuple[str, str]]:
     """`results` are the run's own, which know the hardware of each worker."""
+    if "hardware" not in environment:  # it ended before it had a device
+        return [(name.title(), str(environment.get(name))) for name in ("command", "finished")]
     versions = environment.get("versions")
     pairs = versions.items() if isinstance(versions, dict) else ()
     engines = dict.fromkeys(filter(None, (result.version for result in results)))

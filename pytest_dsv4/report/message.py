@@ -13,6 +13,7 @@ _CASE_LABELS = {
     "pinned": "pinned case",
     "saved": "saved case",
     "known": "the entry's case",
+    "last": "the case that failed last (--cache-clear forgets it)",
 }
 
 
@@ -48,7 +49,8 @@ def _title_and_body(result: Result) -> tuple[str, list[str]]:
     title = f"{result.clause} [{result.level}] violated by {culprit} ({where})"
     seen = result.detail if result.kind == "wrong" else f"{result.kind}: {result.detail}"
     label = _CASE_LABELS.get(result.case_origin, "case")
-    lines = (result.rule, _block(label, result.case_text), seen, *_remarks(result))
+    symptom = f"symptom: {result.symptom}" if result.symptom not in (None, result.kind) else ""
+    lines = (result.rule, _block(label, result.case_text), seen, symptom, *_remarks(result))
     return title, list(filter(None, lines))
 
 
@@ -62,7 +64,8 @@ def _remarks(result: Result) -> list[str]:
     if result.outcome == "known":
         remarks.append(f"known: {result.reason}")
     elif result.reason:
-        why = "whose own case passes now" if result.stale else "which is of another kind"
+        listed = f"which shows as {' or '.join(result.entry_symptoms) or 'something else'}"
+        why = "whose own case passes now" if result.stale else listed
         remarks.append(f"This is not the known failure, {why}: {result.reason}")
     return remarks
 

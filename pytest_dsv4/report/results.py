@@ -60,6 +60,14 @@ class Result:
     seconds: float = 0
     run: str = ""
     """In a merged report, the label of the run that this comes from."""
+    symptom: str | None = None
+    """A stable word for the check that failed."""
+    other_symptoms: list[str] = field(default_factory=list)
+    """Of the same kind, on other cases. Looked for only under `--dsv4-write-known`."""
+    entry_symptoms: list[str] = field(default_factory=list)
+    """Those that the entry in the known-failures file excuses."""
+    idle: bool = False
+    """The target was given no work, so this alone does not count as having checked it."""
 
     @property
     def contract(self) -> str:

@@ -22,7 +22,18 @@ from pytest_dsv4.scripts.rehearsal import Rehearsal
 from pytest_dsv4.scripts.source import NotPlain
 from pytest_dsv4.scripts.tensors import MAX_BYTES, TensorFile
 
-_OWN_NAMES = ("kernel", "memory", "result", "saved", "torch", "sys", "mock", "Path", "assert_right")
+_OWN_NAMES = (
+    "kernel",
+    "memory",
+    "result",
+    "returned",
+    "saved",
+    "torch",
+    "sys",
+    "mock",
+    "Path",
+    "assert_right",
+)
 
 
 def write(

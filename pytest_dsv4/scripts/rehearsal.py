@@ -8,13 +8,13 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.contracts.kernel import Reads, Updates, Writes
+from pytest_dsv4.contracts.kernel import Reads, Returns, Updates, Writes
 from pytest_dsv4.contracts.trial import Trial
 from pytest_dsv4.harness.run.bits import as_integers
 from pytest_dsv4.harness.run.subject import Subject
 from pytest_dsv4.report.script import indented
 from pytest_dsv4.scripts.checks import Checks, Script
-from pytest_dsv4.scripts.source import NotPlain
+from pytest_dsv4.scripts.source import NotPlain, may_return
 
 
 class Rehearsal(Trial[Any, Checks]):
@@ -39,7 +39,16 @@ class Rehearsal(Trial[Any, Checks]):
         self._call()
 
     def result(self, when: str) -> Checks:
-        self._results[self.buffers.step] = result = Checks(self, self._script, self._variables)
+        variables = dict(self._variables)
+        if returned := variables.pop("returned", None):
+            (name,) = self.buffers.kernel.returnable
+            given, fill = variables[name], self.buffers.guarded[name].fill
+            fits = f"getattr({returned}, 'shape', None) == {given}.shape"
+            self._script.add(
+                f"result = {returned} if {fits} and {given}.eq({fill}).all() else {given}"
+            )
+            variables[name] = "result"
+        self._results[self.buffers.step] = result = Checks(self, self._script, variables)
         return result
 
     def expression(self, name: str) -> str:
@@ -152,7 +161,9 @@ class Rehearsal(Trial[Any, Checks]):
         return [f"{name}_before = {name}.clone()" for name in names]
 
     def _invoking(self, suffix: str = "") -> list[str]:
-        returns = self.buffers.kernel.returns
+        returns = dict(self.buffers.kernel.returns)
+        if self.buffers.kernel.returnable and may_return(self.subject.code):
+            returns["returned"] = Returns(None, "integers")
         written = (n for n, role in self.buffers.roles.items() if not isinstance(role, Reads))
         self._variables = {name: name for name in written} | {n: n + suffix for n in returns}
         callee = "kernel" if self._script.is_class else self._script.target

@@ -64,3 +64,15 @@ class _Plain(ast.NodeTransformer):
 
     def visit_Expr(self, node: ast.Expr) -> Any:
         return None if isinstance(node.value, ast.Constant) else node
+
+
+def may_return(target: Any) -> bool:
+    """False only where the source of a call to it shows that there is no result."""
+    function = target.__call__ if inspect.isclass(target) else target
+    try:
+        nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(function)))))
+    except (OSError, SyntaxError, TypeError):
+        return True
+    return function.__name__ == "<lambda>" or any(
+        isinstance(node, ast.Return) and node.value for node in nodes
+    )

@@ -340,7 +340,8 @@ def reductions():
 
         return count
 
-    flat = f"tl.reshape(a, {SIDE * SIDE})"
+    # Not a reshape of `a`, which the compiler reorders under a histogram, and leaves the mask.
+    flat = f"tl.load(A + tl.arange(0, {SIDE * SIDE}))"
     spread = f"tl.reshape(tl.broadcast_to(counts[:, None], 256, 4), {SIDE}, {SIDE})"
     for mask, keep in (("None", slice(None)), (f"tl.arange(0, {SIDE * SIDE}) < 700", slice(700))):
         source = f"counts = tl.histogram({flat}, 256, mask={mask}); {spread}"

@@ -106,8 +106,8 @@ def rows(dtype, random):
 
 
 def bins(dtype, random):
-    """Up to a little past the last of 256 bins."""
-    return [_tiles(random.permutation(np.arange(TILE) % 256 + 2), dtype)] * 3
+    """For 256 bins. A value that has none is undefined."""
+    return [_tiles(random.integers(256, size=TILE), dtype)] * 3
 
 
 def past_tf32(dtype, random):

@@ -47,20 +47,27 @@ class Release:
         }
         del self.environment["TRITON_INTERPRET"]
 
-    def edited(self, folder, file, old, new):
-        """A copy of the release, of links but for one file, in which `old` becomes `new`."""
+    def edited(self, folder, *edits):
+        """A copy of the release, of links but for the edits: a file, and `old` becomes `new`."""
         shutil.copytree(self.folder, copied := folder / "edited", copy_function=os.symlink)
-        text = (copied / file).read_text()
-        assert old in text, f"{file} has changed"
-        (copied / file).unlink()
-        (copied / file).write_text(text.replace(old, new))
+        for file, old, new in edits:
+            text = (copied / file).read_text()
+            assert old in text, f"{file} has changed"
+            (copied / file).unlink()
+            (copied / file).write_text(text.replace(old, new))
         edited, path = copy.copy(self), self.environment["PYTHONPATH"]
         edited.environment = {**self.environment, "PYTHONDONTWRITEBYTECODE": "1"}
         edited.environment["PYTHONPATH"] = path.replace(str(self.folder), str(copied), 1)
         return edited
 
     def verdicts(self, device, *arguments):
-        """Results by target and clause, from generated cases alone. None may be an error."""
+        """Results, of which none may be an error."""
+        results = self.results(device, *arguments)
+        assert [r["detail"] for r in results.values() if r["outcome"] == "error"] == []
+        return results
+
+    def results(self, device, *arguments):
+        """By target and clause, from generated cases alone."""
         command = [sys.executable, "-m", "pytest", "-p", "pytest_dsv4", "-p", "no:cacheprovider"]
         command += ["--dsv4-only", "--dsv4-no-pinned", "--dsv4-seed=0", "--dsv4-shrink-time=3"]
         command += [f"--dsv4-profile={os.environ.get('DSV4_PROFILE', 'ci')}"]
@@ -71,7 +78,6 @@ class Release:
             subprocess.run(command, env=self.environment, stdout=output, stderr=output, check=False)
         assert (self.reports / "report.json").exists(), (self.reports / "output.txt").read_text()
         results = json.loads((self.reports / "report.json").read_text())["results"]
-        assert [result["detail"] for result in results if result["outcome"] == "error"] == []
         return {(result["target"], result["clause"]): result for result in results}
 
     def unconfirmed(self, results):

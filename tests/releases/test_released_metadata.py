@@ -32,7 +32,8 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
     assert "got [4, 5, -1, 0]" in results["vllm/native", "metadata.padding-requests"]["detail"]
     assert set(gate_outcomes(results).values()) == {"not-run"}
     assert (
-        results["vllm/gate", "gate.disabled"]["detail"] == "this vLLM has no adaptive verification"
+        results["vllm/gate", "gate.disabled"]["detail"]
+        == "vllm 0.27.1 has no adaptive verification"
     )
 
     script = results["vllm/native", "metadata.padding-requests"]["script_file"]

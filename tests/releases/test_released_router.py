@@ -77,7 +77,7 @@ def test_the_script_for_low_logits_is_short_and_passes_with_a_stable_softplus(re
     naive = "tl.log(1.0 + tl.exp(logits))"
     stable = "tl.extra.libdevice.log1p(tl.exp(logits))"
     fixed = engine.edited(
-        tmp_path, "vllm/model_executor/layers/fused_moe/router/dsv4_topk.py", naive, stable
+        tmp_path, ("vllm/model_executor/layers/fused_moe/router/dsv4_topk.py", naive, stable)
     )
 
     assert len(script.read_text().splitlines()) < 60

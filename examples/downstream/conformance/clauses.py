@@ -24,4 +24,4 @@ def best_first(topk: TopkTrial) -> None:
         for row, count in enumerate(selection.counts.tolist()):
             scores = selection.scores[row, :count]
             if count and scores[selection.out[row, 0]] != scores.max():
-                raise dsv4.Violation("wrong", f"row {row}: the best score is not first")
+                raise dsv4.Violation("wrong", f"row {row}: the best score is not first", "order")

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from pytest_dsv4.adapters.lookup import version_of
+from pytest_dsv4.adapters.flashinfer import RELEASE
 from pytest_dsv4.contracts.dispatch import reference
 from pytest_dsv4.core.declaring import target
 
@@ -10,7 +10,7 @@ from pytest_dsv4.core.declaring import target
 @target(
     "dispatch",
     name="flashinfer/sm120-table",
-    version=version_of("flashinfer", "flashinfer-python"),
+    version=str(RELEASE),
     path="the reference reader, on the installed table",
     stubs=False,
 )

@@ -9,7 +9,8 @@ from unittest import mock
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.adapters.flashinfer import RELEASE
+from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 
@@ -20,13 +21,11 @@ _WIDTH = 2**20
 @target(
     "metadata",
     name="flashinfer/varlen-lengths",
-    version=version_of("flashinfer", "flashinfer-python"),
+    version=str(RELEASE),
     path="top_k_varlen's radix_cutlass backend, up to its launch",
     simulated="FlashInfer's top-k kernel was not launched",
     compress_ratios=(1, 4),
-    unavailable=None
-    if mentions("flashinfer", "__init__.py", "top_k_varlen")
-    else "this FlashInfer has no top_k_varlen",
+    unavailable=RELEASE.lacks("top_k_varlen", "0.6.17"),
 )
 def varlen_lengths(seq_lens: Tensor, num_tokens: int, next_n: int, compress_ratio: int) -> Tensor:
     run = locate("_run_radix_cutlass", _MODULE)

@@ -7,19 +7,18 @@ import functools
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import accepts, locate, mentions, version_of
+from pytest_dsv4.adapters.flashinfer import RELEASE
+from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.core.declaring import target
 
 _RAGGED = ("top_k_ragged_transform", "flashinfer.topk")
 _PAGED = ("top_k_page_table_transform", "flashinfer.topk")
-_flashinfer_target = functools.partial(
-    target, "topk", version=version_of("flashinfer", "flashinfer-python"), devices="cuda"
-)
+_flashinfer_target = functools.partial(target, "topk", version=str(RELEASE), devices="cuda")
 
 # `tie_break` promises the set and `deterministic` the order.
 _STRICT = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
-_RAGGED_FEATURES = ("row_starts",) if accepts(locate(*_RAGGED), "row_starts") else ()
-_HAS_PAGE_SIZE = accepts(locate(*_PAGED), "page_size", "page_table_row_starts")
+_RAGGED_FEATURES = ("row_starts",) if RELEASE.is_after("0.6.9") else ()
+_HAS_PAGE_SIZE = RELEASE.is_after("0.6.17")
 
 
 class _Ragged:
@@ -49,7 +48,7 @@ class Ragged(_Ragged):
     features=_RAGGED_FEATURES,
     ties="lowest",
     repeatable=True,
-    unavailable=None if accepts(locate(*_RAGGED), *_STRICT) else "this FlashInfer has no tie_break",
+    unavailable=RELEASE.lacks("tie_break", "0.6.9"),
 )
 class RaggedDeterministic(_Ragged):
     options = tuple(_STRICT.items())
@@ -82,9 +81,7 @@ def page_table_transform(
     name="flashinfer/varlen",
     path="top_k_varlen, with the backend that it chooses",
     contiguous=True,
-    unavailable=None
-    if mentions("flashinfer", "__init__.py", "top_k_varlen")
-    else "this FlashInfer has no top_k_varlen",
+    unavailable=RELEASE.lacks("top_k_varlen", "0.6.17"),
 )
 def varlen(scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> None:
     locate("top_k_varlen", "flashinfer")(scores, lengths, k, out_indices=out)

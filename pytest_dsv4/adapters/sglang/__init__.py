@@ -1,1 +1,5 @@
 """SGLang."""
+
+from pytest_dsv4.adapters.releases import installed
+
+RELEASE = installed("sglang")

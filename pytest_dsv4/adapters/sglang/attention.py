@@ -6,11 +6,12 @@ import functools
 
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.sglang import RELEASE
 from pytest_dsv4.core.declaring import target
 
 _PACKAGES = ("sglang.kernels.ops.attention", "sglang.srt.layers.attention")
-_sglang_target = functools.partial(target, "attention", version=version_of("sglang"))
+_sglang_target = functools.partial(target, "attention", version=str(RELEASE))
 
 
 class _Fallback:

@@ -8,13 +8,14 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.fake_cuda import as_if_on_gpu
-from pytest_dsv4.adapters.lookup import accepts, locate, version_of
+from pytest_dsv4.adapters.lookup import accepts, locate
+from pytest_dsv4.adapters.sglang import RELEASE
 from pytest_dsv4.core.declaring import target
 
 _OPS = "sglang.kernels.ops.attention"
 _FUSED = (f"{_OPS}.dsa.metadata", f"{_OPS}.dsa_metadata")
 _sglang_target = functools.partial(
-    target, "metadata", version=version_of("sglang"), pad_length=1, token_padding=False
+    target, "metadata", version=str(RELEASE), pad_length=1, token_padding=False
 )
 
 

@@ -11,7 +11,8 @@ from unittest import mock
 
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import folder_of, locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.sglang import RELEASE
 from pytest_dsv4.adapters.sglang.architecture import dispatching_as
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
@@ -20,13 +21,10 @@ _GATE = ("sglang.kernels.ops.moe.moe_fused_gate", "sglang.jit_kernel.moe_fused_g
 _WARP = "sglang.kernels.ops.moe.moe_route_warp"
 _OPTIONS = {"live_rows": "num_token_non_padded", "packed": "packed_out"}
 _V41 = {"sqrtsoftplus_log1p": True, "renormalize_epsilon": 1e-20}
+_BEFORE_V41 = "0.5.20"
+_SERVES_V41 = RELEASE.is_after(_BEFORE_V41)
 
 Routed = tuple[Tensor, Tensor]
-
-
-def _gate_mentions(text: str) -> bool:
-    files = (name.removeprefix("sglang.").replace(".", "/") + ".py" for name in _GATE)
-    return any(mentions("sglang", file, text) for file in files)
 
 
 def _route(function: Any, *arguments: object, scale: float, **options: object) -> Routed:
@@ -57,13 +55,12 @@ def _on_the_triton_path() -> Iterator[None]:
 
 
 _sglang_router = functools.partial(
-    target, "router", version=version_of("sglang"), ties="lowest", repeatable=True
+    target, "router", version=str(RELEASE), ties="lowest", repeatable=True
 )
 _triton_router = functools.partial(
     _sglang_router,
-    features=[name for name, option in _OPTIONS.items() if _gate_mentions(option)],
-    views=["row-stride", "column-stride", "packed-stride"]
-    + ["bias-stride"] * _gate_mentions("stride_bias"),
+    features=[*_OPTIONS] * _SERVES_V41,
+    views=["row-stride", "column-stride", "packed-stride"] + ["bias-stride"] * _SERVES_V41,
     produced_bias=True,  # SGLang casts or fills the bias just before the router
 )
 
@@ -89,9 +86,7 @@ class Triton:
 @_triton_router(
     name="sglang/router-triton-log1p",
     path="moe_fused_gate, on its Triton kernel, with the options of V4.1",
-    unavailable=None
-    if _gate_mentions("sqrtsoftplus_log1p")
-    else "this SGLang has no sqrtsoftplus_log1p",
+    unavailable=RELEASE.lacks("sqrtsoftplus_log1p", _BEFORE_V41),
 )
 class TritonLog1p(Triton):
     options = tuple(_V41.items())
@@ -105,9 +100,7 @@ class TritonLog1p(Triton):
     views="row-stride",
     alignment=32,
     produced_bias=True,
-    unavailable=None
-    if any(folder_of("sglang").glob("kernels/**/*route_warp*"))
-    else "this SGLang has no warp router",
+    unavailable=RELEASE.lacks("warp router", "0.5.23"),
 )
 def warp(
     logits: Tensor,
@@ -126,10 +119,10 @@ def warp(
 @target(
     "launch",
     name="sglang/router-triton",
-    version=version_of("sglang"),
+    version=str(RELEASE),
     path="moe_fused_gate, on its Triton kernel",
     pdl_from_sm90=True,
-    sm103_exemption=_gate_mentions("SM103"),
+    sm103_exemption=_SERVES_V41,
 )
 def launch(arch: int, logits: Tensor, bias: Tensor, top_k: int, scoring: str) -> None:
     with _on_the_triton_path(), dispatching_as(arch, sys.modules[_gate().__module__]):

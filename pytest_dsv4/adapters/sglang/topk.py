@@ -8,12 +8,13 @@ import os
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.sglang import RELEASE
 from pytest_dsv4.core.declaring import target
 
 _LAYERS = "sglang.srt.layers.attention"
 _KERNELS = ("sglang.kernels.ops.attention.dsv4.topk", "sglang.jit_kernel.dsv4.topk")
-_sglang_target = functools.partial(target, "topk", version=version_of("sglang"))
+_sglang_target = functools.partial(target, "topk", version=str(RELEASE))
 
 
 @_sglang_target(
@@ -33,17 +34,12 @@ _v2_target = functools.partial(_sglang_target, devices="cuda", alignment=16, neg
 _MODE = f"SGLANG_TOPK_V2_MODE={os.environ.get('SGLANG_TOPK_V2_MODE', '(default)')}"
 
 
-# By design, its path for long rows fills the up to three scores after a row with NaN.
-_PADS_ROWS = mentions(
-    "sglang", "kernels/jit/include/sgl_kernel/deepseek_v4/topk_impl.cuh", "pad_tail"
-)
-
-
 @_v2_target(
     name="sglang/v2",
     path=f"dsv4.topk.topk_transform_paged_v2, {_MODE}",
     dtypes="float32",
-    clobbers=["scores"] * _PADS_ROWS,
+    # Documented: its path for long rows fills the up to three scores after a row with NaN.
+    clobbers=["scores"] * RELEASE.is_after("0.5.23"),
 )
 class V2:
     """The plan is made before each replay, into the buffer that the graph reads."""

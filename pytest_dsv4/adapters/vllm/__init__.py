@@ -1,1 +1,5 @@
 """vLLM."""
+
+from pytest_dsv4.adapters.releases import installed
+
+RELEASE = installed("vllm")

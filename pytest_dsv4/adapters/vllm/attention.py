@@ -7,17 +7,18 @@ import functools
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.core.declaring import target
 
 _FLASHMLA = "vllm.third_party.flashmla.flash_mla_interface"
-_vllm_target = functools.partial(target, "attention", version=version_of("vllm"))
+_vllm_target = functools.partial(target, "attention", version=str(RELEASE))
 
 
 @_vllm_target(
     name="vllm/attention-triton",
     path="xpu_mla_sparse.triton_bf16_mla_sparse_interface",
-    features=["sink"] * mentions("vllm", "v1/attention/ops/xpu_mla_sparse.py", "attn_sink"),
+    features=["sink"] * RELEASE.is_after("0.34.0"),
 )
 def triton_kernel(
     q: Tensor, kv: Tensor, indices: Tensor, scale: float, sink: Tensor | None

@@ -11,8 +11,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, version_of
-from pytest_dsv4.adapters.vllm import simulation
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.vllm import RELEASE, simulation
 from pytest_dsv4.contracts.metadata.cases import BLOCK_SIZE, MAX_NEXT_N
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
@@ -29,6 +29,10 @@ class _Path:
     """What the builder must have chosen; None where variable lengths take over from either."""
     adaptive: bool
     limits: Mapping[str, object]
+    last_without: str = "0"
+    """The last release of vLLM whose builder lacks the path."""
+    last_unclaimed: str | None = None
+    """The last that does not claim device query lengths and ragged graphs for it."""
 
 
 # These two paths take their depth from a live request, so a batch with none is not theirs.
@@ -37,8 +41,8 @@ _PATHS = (
     _Path("native", 90, False, False, _UNIFORM),
     # Any padding sends a batch on to the next path.
     _Path("uniform", 90, True, False, {**_UNIFORM, "token_padding": False, "pad_length": None}),
-    _Path("flattened", 90, True, True, {}),
-    _Path("sm100", 100, None, True, {}),
+    _Path("flattened", 90, True, True, {}, last_unclaimed="0.28.0"),
+    _Path("sm100", 100, None, True, {}, "0.27.1", "0.27.1"),
 )
 
 
@@ -57,6 +61,8 @@ class _Engine:
 
     def __init__(self, path: _Path, builder: type | None, backend: type | None) -> None:
         self.path, self._builder, self._backend = path, builder, backend
+        # What vLLM's own builder has and claims follows from its release. A subclass may differ.
+        self._is_vllms = builder is backend is None
 
     def classes(self) -> tuple[Any, Any]:
         return (
@@ -90,15 +96,22 @@ class _Engine:
             return bool(varlen)
         return not varlen and builder.use_flattening == self.path.flattens
 
+    def promised(self) -> dict[str, object]:
+        last = self.path.last_unclaimed
+        holds = self._is_vllms and last and RELEASE.is_after(last)
+        return {"device_query_lengths": True, "varlen_graphs": True} if holds else {}
+
     def observed(self) -> dict[str, object]:
         """The depths at which the builder takes this path, and what the engine claims for it."""
         cpu = torch.device("cpu")
         built = {n: self.build(n, 1, n, 1, 1, cpu) for n in range(1, MAX_NEXT_N + 1)}
         built = {n: builder for n, builder in built.items() if self.takes_its_path(builder)}
         if not built:
+            if self._is_vllms and RELEASE.is_after(self.path.last_without):
+                raise AdapterError(f"the builder no longer takes its {self.path.name} path")
             return {"unavailable": f"this builder has no {self.path.name} path"}
         keywords: dict[str, object] = {"next_n": tuple(built)}
-        if self.path.adaptive and max(built) > 1:
+        if self.path.adaptive and max(built) > 1 and not self.promised():
             deepest, (builder, backend) = built[max(built)], self.classes()
             with self.simulated():
                 claim = getattr(backend, "supports_device_cpu_query_lens_mismatch", lambda: False)
@@ -168,11 +181,12 @@ def _declare(path: _Path, engine: _Engine, prefix: str) -> type:
     return target(
         "metadata",
         name=f"{prefix}/{path.name}",
-        version=version_of("vllm"),
+        version=str(RELEASE),
         path=f"the indexer's metadata builder, {path.name} path",
         simulated=f"vLLM chose its path as SM{path.sm}, and DeepGEMM's schedule was left empty",
         requires="block_table",
         compress_ratios=(1, 2, 4),
         **path.limits,
+        **engine.promised(),
         **observed,
     )(Builder)

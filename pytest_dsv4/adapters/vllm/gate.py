@@ -8,7 +8,8 @@ from collections.abc import Sequence
 from typing import Any
 from unittest import mock
 
-from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.adapters.vllm.simulation import StandIn
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
@@ -44,15 +45,11 @@ def _weakest_support(groups: Sequence[StandIn]) -> Any:
 @target(
     "gate",
     name="vllm/gate",
-    version=version_of("vllm"),
+    version=str(RELEASE),
     path="maybe_create_adaptive_verification_manager",
     simulated="the backends, and the manager that the gate creates, were stand-ins",
-    bounded_graphs=mentions(
-        "vllm", "v1/attention/backend.py", "get_varlen_cudagraph_max_query_len"
-    ),
-    unavailable=None
-    if mentions("vllm", "config/speculative.py", "enable_adaptive_verification")
-    else "this vLLM has no adaptive verification",
+    bounded_graphs=RELEASE.is_after("0.30.0"),
+    unavailable=RELEASE.lacks("adaptive verification", "0.27.1"),
 )
 def gate(enabled: bool, backends: Sequence[Backend], max_query_len: int) -> bool:
     create = locate("maybe_create_adaptive_verification_manager", _GATE)

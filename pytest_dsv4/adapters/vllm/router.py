@@ -8,8 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import mentions, version_of
-from pytest_dsv4.adapters.vllm import triton_router
+from pytest_dsv4.adapters.vllm import RELEASE, triton_router
 from pytest_dsv4.adapters.vllm.library import operator
 from pytest_dsv4.adapters.vllm.triton_router import load_dsv4_topk
 from pytest_dsv4.core.declaring import target
@@ -17,16 +16,12 @@ from pytest_dsv4.core.declaring import target
 _vllm_router = functools.partial(
     target,
     "router",
-    version=version_of("vllm"),
+    version=str(RELEASE),
     contiguous=True,
     bias_dtypes="float32",
     ties="lowest",
     repeatable=True,
 )
-
-
-def _padding_if_named_in(file: str) -> tuple[str, ...]:
-    return ("live_rows",) if mentions("vllm", file, "is_padding") else ()
 
 
 class _WithPaddingMask:
@@ -45,7 +40,7 @@ class _WithPaddingMask:
     path="torch.ops._moe_C.topk_softplus_sqrt",
     devices="cuda",
     experts=(128, 256, 384),
-    features=_padding_if_named_in("_custom_ops.py"),
+    features=["live_rows"] * RELEASE.is_after("0.26.0"),
 )
 class Cuda(_WithPaddingMask):
     def __call__(
@@ -66,7 +61,7 @@ class Cuda(_WithPaddingMask):
     experts=(256, 384),
     top_k=6,
     dtypes="float32",
-    features=_padding_if_named_in(triton_router.FILE),
+    features=["live_rows"] * RELEASE.is_after("0.32.0"),
     simulated=None if torch.cuda.is_available() else "vLLM's platform was CUDA",
 )
 class Triton(_WithPaddingMask):
@@ -78,7 +73,7 @@ class Triton(_WithPaddingMask):
 @target(
     "launch",
     name="vllm/router-triton",
-    version=version_of("vllm"),
+    version=str(RELEASE),
     path="fused_moe.router.dsv4_topk, with CudaPlatform.is_arch_support_pdl",
     experts=(256, 384),
     top_k=6,

@@ -8,13 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate, mentions, version_of
+from pytest_dsv4.adapters.lookup import locate
+from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.adapters.vllm.library import operator
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 
 _WORKSPACE_BYTES = 2**20
-_vllm_target = functools.partial(target, "topk", version=version_of("vllm"))
+_vllm_target = functools.partial(target, "topk", version=str(RELEASE))
 
 
 def _launches(name: str, rows: int, dtype: torch.dtype) -> bool:
@@ -120,9 +121,7 @@ def _torch_backend() -> Any:
     name="vllm/torch",
     path="SparseIndexerTopk('torch').forward",
     min_width=2048,  # its scores are max_model_len wide, and it asks torch for k of them
-    unavailable=None
-    if mentions("vllm", "config/kernel.py", "sparse_indexer_topk_backend")
-    else "this vLLM has no choice of top-k backend, and so no torch one",
+    unavailable=RELEASE.lacks("choice of top-k backend", "0.29.0"),
 )
 class Torch:
     def __init__(self) -> None:

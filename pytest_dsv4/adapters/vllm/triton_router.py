@@ -17,7 +17,7 @@ from pytest_dsv4.adapters.lookup import file_of, locate
 from pytest_dsv4.adapters.vllm.simulation import StandIn
 from pytest_dsv4.core.errors import AdapterError
 
-FILE = "model_executor/layers/fused_moe/router/dsv4_topk.py"
+_FILE = "model_executor/layers/fused_moe/router/dsv4_topk.py"
 _PLATFORM = ("current_platform", "vllm.platforms")
 _COMPILED = ("vllm._C", "vllm._C_stable_libtorch")
 
@@ -26,7 +26,7 @@ _COMPILED = ("vllm._C", "vllm._C_stable_libtorch")
 def load_dsv4_topk() -> Any:
     """Its file is run by itself, since its package imports every MoE backend."""
     with mock.patch.object(locate(*_PLATFORM), "is_cuda", return_value=True):
-        return runpy.run_path(file_of("vllm", FILE), run_name="dsv4_topk")["dsv4_topk"]
+        return runpy.run_path(file_of("vllm", _FILE), run_name="dsv4_topk")["dsv4_topk"]
 
 
 @functools.cache

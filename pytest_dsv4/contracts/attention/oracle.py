@@ -79,7 +79,12 @@ class Attended(Judged):
                 f"{int(self.named[token].sum())} keys, slot {slot} should count most there"
             )
 
-        self.blame_row((excess > 0).flatten(1).any(1), seen)
+        beyond = (excess > 0).flatten(1).any(1)
+        if beyond.any():
+            is_finite = self.out.isfinite().flatten(1).all(1)
+            self.blame_row(beyond & is_finite & self.named.any(1), seen, "beyond-bound")
+            self.blame_row(beyond & self.named.any(1), seen, "not-finite")
+            self.blame_row(beyond, seen, "keyless-not-zero")
 
     expect_within_bound = expect_right
 

@@ -7,6 +7,7 @@ import importlib
 import logging
 import logging.handlers
 import re
+import traceback
 import types
 from collections.abc import Iterator
 
@@ -15,6 +16,7 @@ from pytest_dsv4.contracts.dispatch.cases import DispatchCase, Question
 from pytest_dsv4.contracts.dispatch.limits import limits_of
 from pytest_dsv4.contracts.dispatch.oracle import BROKEN, REAL
 from pytest_dsv4.core.errors import AdapterError, Violation, summarise
+from pytest_dsv4.harness.run import blame
 from pytest_dsv4.harness.run.subject import Subject
 
 
@@ -44,7 +46,8 @@ class DispatchTrial:
             if reads:
                 readers.append(question)
         if len(readers) > 1:
-            raise Violation("wrong", f"it read FlashInfer again for {readers[1].describe()}")
+            seen = f"it read FlashInfer again for {readers[1].describe()}"
+            raise Violation("wrong", seen, "reads-again")
 
     def expect_one_line_for_each_head_count(self) -> None:
         self._subject.spoils_worker = True  # the next case needs a target that has logged nothing
@@ -59,16 +62,22 @@ class DispatchTrial:
                 words = {str(question.num_heads), path, self._served.form}
                 if len(lines) != due:
                     raise Violation(
-                        "wrong", f"{question.describe()}: logged {lines}; {due} was due"
+                        "wrong",
+                        f"{question.describe()}: logged {lines}; {due} was due",
+                        "log-count",
                     )
                 if due and (missing := words - set(re.findall(r"[a-z]+|\d+", lines[0].lower()))):
-                    raise Violation("wrong", f"the line {lines[0]!r} lacks {sorted(missing)}")
+                    raise Violation(
+                        "wrong", f"the line {lines[0]!r} lacks {sorted(missing)}", "log-words"
+                    )
 
     def expect_a_matching_stub(self) -> None:
         stub, differences = behaviour.nearest_stub()
         if differences:
             lines = "\n  ".join(differences)
-            drift = Violation("wrong", f"it matches no stub; from the nearest, {stub}:\n  {lines}")
+            drift = Violation(
+                "wrong", f"it matches no stub; from the nearest, {stub}:\n  {lines}", "drift"
+            )
             drift.stage = self._version  # the target has done nothing wrong
             raise drift
         self._subject.note = f"{self._version} behaves as the stub {stub}"
@@ -79,9 +88,13 @@ class DispatchTrial:
             why = (
                 "the override is on" if question.force_padded else "FlashInfer does not serve that"
             )
-            raise Violation("wrong", f"{question.describe()}: it said native, but {why}")
+            raise Violation(
+                "wrong", f"{question.describe()}: it said native, but {why}", "says-native"
+            )
         if not native and self._served.demands(question, named):
-            raise Violation("wrong", f"{question.describe()}: it said padded, but that is served")
+            raise Violation(
+                "wrong", f"{question.describe()}: it said padded, but that is served", "says-padded"
+            )
         return native
 
     def _ask(self, question: Question) -> bool:
@@ -91,12 +104,16 @@ class DispatchTrial:
                 return bool(self._target(vars(question)))
         except AdapterError as problem:
             if problem.__cause__ and _about_flashinfer(problem.__cause__):
-                raise Violation("exception", summarise(problem.__cause__)) from problem.__cause__
+                raise blame.raised(problem.__cause__) from problem.__cause__
             raise
 
 
 def _about_flashinfer(problem: BaseException) -> bool:
     """Elsewhere these mean broken glue. Here they are the very fault, if FlashInfer caused them."""
+    frames = traceback.walk_tb(problem.__traceback__)
+    modules = {frame.f_globals.get("__name__", "").partition(".")[0] for frame, _ in frames}
+    if "flashinfer" in modules or (problem.__cause__ and _about_flashinfer(problem.__cause__)):
+        return True
     if isinstance(problem, ImportError):
         return (problem.name or "").partition(".")[0] == "flashinfer"
     if isinstance(problem, AttributeError):

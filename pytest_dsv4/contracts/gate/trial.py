@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import NoReturn
 
 from pytest_dsv4.contracts.gate.cases import GateCase, bounded_at_least
 from pytest_dsv4.contracts.gate.limits import limits_of
@@ -36,11 +37,11 @@ class GateTrial:
 
     def expect_on(self, on: bool) -> None:
         if self._refusal is not None or self._on != on:
-            raise Violation("wrong", f"it should be {'on' if on else 'off'}, but {self._answer()}")
+            self._fail(f"be {'on' if on else 'off'}")
 
     def expect_refusal(self) -> None:
         if self._refusal is None:
-            raise Violation("wrong", f"it should raise ValueError, but {self._answer()}")
+            self._fail("raise ValueError")
 
     def expect_refusal_naming(self, backends: Sequence[Backend]) -> None:
         """At least one of them."""
@@ -49,9 +50,13 @@ class GateTrial:
     def expect_refusal_saying(self, *any_of: str) -> None:
         self.expect_refusal()
         if not any(text in (self._refusal or "") for text in any_of):
-            raise Violation("wrong", f"it should name {' or '.join(any_of)}, but {self._answer()}")
+            self._fail(f"name {' or '.join(any_of)}")
 
-    def _answer(self) -> str:
+    def _fail(self, due: str) -> NoReturn:
         if self._refusal is not None:
-            return f"it refused with {self._refusal[:500]!r}"
-        return "it turned the feature on" if self._on else "it left the feature off, with no error"
+            symptom, answer = "refuses", f"refused with {self._refusal[:500]!r}"
+        elif self._on:
+            symptom, answer = "turns-on", "turned the feature on"
+        else:
+            symptom, answer = "leaves-off", "left the feature off, with no error"
+        raise Violation("wrong", f"it should {due}, but it {answer}", symptom)

@@ -42,13 +42,14 @@ class LaunchTrial:
     def expect_each(self, holds: Callable[[Launch], bool]) -> None:
         for launch in self._launches:
             if not holds(launch):
-                raise Violation("wrong", f"it was launched {_describe(launch)}")
+                parts = "-".join(name for name, on in launch._asdict().items() if on)
+                raise Violation("wrong", f"it was launched {_describe(launch)}", parts or "plain")
 
     def expect_pdl(self, on: bool) -> None:
         """Of several launches, one with PDL is enough to count as on."""
         if any(launch.pdl for launch in self._launches) != on:
-            state = "with" if on else "without"
-            raise Violation("wrong", f"it should be launched {state} PDL, but it was not")
+            state, symptom = ("with", "pdl-off") if on else ("without", "pdl-on")
+            raise Violation("wrong", f"it should be launched {state} PDL, but it was not", symptom)
 
 
 def _own_account(returned: object) -> list[Launch]:

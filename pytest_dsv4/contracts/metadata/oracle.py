@@ -57,14 +57,21 @@ class Produced(Judged):
     def _expect_contexts(self) -> None:
         due = [token.context for token in self.tokens]
         if len(self.context_lens) != len(due):
-            self._fail(f"{len(self.context_lens)} context lengths for {len(due)} tokens")
-        for index, (token, got) in enumerate(zip(self.tokens, self.context_lens, strict=True)):
-            if got not in (token.context, max(token.context, self.least_context)):
-                near = slice(max(0, index - 4), index + 8)
-                self._fail(
-                    f"{self._name(index)} sees {got}, not {token.context}; from token "
-                    f"{near.start}: got {self.context_lens[near]}, right is {due[near]}"
-                )
+            self._fail("shape", f"{len(self.context_lens)} context lengths for {len(due)} tokens")
+        wrong = {
+            index: got
+            for index, got in enumerate(self.context_lens)
+            if got not in (due[index], max(due[index], self.least_context))
+        }
+        if wrong:
+            # An unclamped length is the fault that is often known, and must hide no other.
+            index = min(wrong, key=lambda index: wrong[index] < 0)
+            near = slice(max(0, index - 4), index + 8)
+            self._fail(
+                "negative-length" if wrong[index] < 0 else "length",
+                f"{self._name(index)} sees {wrong[index]}, not {due[index]}; from token "
+                f"{near.start}: got {self.context_lens[near]}, right is {due[near]}",
+            )
 
     def live_tokens(self) -> list[tuple[int, int, int]]:
         """Each one's index, its request, and the blocks that this occupies."""
@@ -82,22 +89,24 @@ class Produced(Judged):
             return
         table = self.table
         if table is None:
-            self._fail("it takes a block table, but returned none")
+            self._fail("no-table", "it takes a block table, but returned none")
         indices, requests, blocks = send(live, given.device).unbind(1)
         used = max(count for _, _, count in live)
         per_token = table.dim() == 2 and len(table) == len(self.tokens)
         per_request = table.dim() == 2 and len(table) == len(lengths) and self.per_request_table
         if not (per_token or per_request) or table.shape[1] < used:
             self._fail(
-                f"the block table has shape {tuple(table.shape)}, for {len(self.tokens)} tokens"
+                "table-shape",
+                f"the block table has shape {tuple(table.shape)}, for {len(self.tokens)} tokens",
             )
         got, due = table[indices if per_token else requests, :used], given[requests, :used]
         wrong = (got != due) & (torch.arange(used, device=given.device) < blocks[:, None])
         if wrong.any():
             row, column = divmod(first_true(wrong), used)
             self._fail(
+                "block",
                 f"{self._name(live[row][0])} has block {got[row, column]} in column {column}, "
-                f"where its request has {due[row, column]}"
+                f"where its request has {due[row, column]}",
             )
 
     def _name(self, index: int) -> str:
@@ -105,8 +114,8 @@ class Produced(Judged):
         owner = "padding" if request is None else f"request {request}, place {place}"
         return f"token {index} ({owner})"
 
-    def _fail(self, seen: str) -> NoReturn:
-        violation = Violation("wrong", self.when + seen)
+    def _fail(self, symptom: str, seen: str) -> NoReturn:
+        violation = Violation("wrong", self.when + seen, symptom)
         due, got = [token.context for token in self.tokens], self.context_lens
         wrong = [at for at, context in enumerate(got) if [context] != due[at : at + 1]]
         drawn = (

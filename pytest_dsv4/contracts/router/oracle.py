@@ -49,7 +49,7 @@ class Routing(Judged):
         """A row with a NaN key need only hold distinct experts. An infinite score has no weight."""
         self._expect_well_formed()
         self._expect_largest()
-        self._expect_weights(self._is_ranked & ~self.logits.isposinf().any(1, keepdim=True))
+        self._expect_weights()
         if self.packed is not None:
             self._expect_packed(self.packed)
 
@@ -77,7 +77,7 @@ class Routing(Judged):
                 f"took {self._name(row, int(self.ids[row, slot]))}, left {self._name(row, other)}"
             )
 
-        self.blame_slot(wrong.flatten(1), seen)
+        self.blame_slot(wrong.flatten(1), seen, "tie-rule")
 
     def pictures(self, row: int) -> tuple[Picture, ...]:
         scores, ids = intervals.exact_scores(self.logits[row]), self.ids[row].long()
@@ -118,12 +118,23 @@ class Routing(Judged):
     def _taken(self) -> Tensor:
         return torch.zeros_like(self.logits, dtype=torch.bool).scatter_(1, self._picks, True)
 
+    @cached_property
+    def _weight_bounds(self) -> Interval:
+        taken = Interval(*(bound.gather(1, self._picks) for bound in self._scores))
+        return intervals.weights(taken, self.scale)
+
+    @cached_property
+    def _wrong_weights(self) -> Tensor:
+        (low, high), got = self._weight_bounds, self.weights.double()
+        has_weights = self._is_ranked & ~self.logits.isposinf().any(1, keepdim=True)
+        return has_weights & ~((got >= low) & (got <= high))
+
     def _expect_well_formed(self) -> None:
         (rows, experts), live = self.logits.shape, self._is_live
         for name, tensor in self.outputs.items():
             if tensor.shape != (rows, self.top_k):
                 seen = f"{name} has shape {tuple(tensor.shape)}, not {(rows, self.top_k)}"
-                raise Violation("wrong", self.when + seen)
+                raise Violation("wrong", self.when + seen, "shape")
         ids = self.ids.long()
         ordered = ids.sort(dim=1).values
         routed = ~live & ((ids != -1) | (self.weights != 0))
@@ -137,13 +148,17 @@ class Routing(Judged):
                 f"it is padding, with {self.live} rows live, but has ids {ids[row].tolist()} "
                 f"and weights {self.weights[row].tolist()}, not -1 and 0"
             ),
+            "routes-padding",
         )
         self.blame_row(
             outside.any(1),
             lambda row: f"an id is out of range: {ids[row].tolist()}, with {experts} experts",
+            "out-of-range",
         )
         self.blame_row(
-            repeated.any(1), lambda row: f"an expert was taken twice: {ids[row].tolist()}"
+            repeated.any(1),
+            lambda row: f"an expert was taken twice: {ids[row].tolist()}",
+            "taken-twice",
         )
 
     def _expect_largest(self) -> None:
@@ -155,12 +170,14 @@ class Routing(Judged):
             took, missed = int(self.ids[row, taken[row].argmin()]), int(left[row].argmax())
             return f"took {self._name(row, took)}, missed {self._name(row, missed)}"
 
-        self.blame_row(self._is_ranked[:, 0] & (left.amax(1) > taken.amin(1)), seen)
+        beaten = self._is_ranked[:, 0] & (left.amax(1) > taken.amin(1))
+        if beaten.any():
+            # Weights are scores, so where they are wrong the same fault explains the choice.
+            self.blame_row(beaten & ~self._wrong_weights.any(1), seen, "misses-larger")
+            self.blame_row(beaten, seen, "weight")
 
-    def _expect_weights(self, rows: Tensor) -> None:
-        taken = Interval(*(bound.gather(1, self._picks) for bound in self._scores))
-        low, high = intervals.weights(taken, self.scale)
-        got = self.weights.double()
+    def _expect_weights(self) -> None:
+        (low, high), got = self._weight_bounds, self.weights
 
         def seen(row: int, slot: int) -> str:
             exact = intervals.exact_scores(self.logits[row, self._picks[row]])
@@ -173,7 +190,7 @@ class Routing(Judged):
             off, allowed = (abs(value / due - 1) / ROUNDOFF for value in (weight, bound))
             return f"{text}, not {due:.9g}: off by {off:.3g} roundoffs, of {allowed:.3g} allowed"
 
-        self.blame_slot(rows & ~((got >= low) & (got <= high)), seen)
+        self.blame_slot(self._wrong_weights, seen, "weight")
 
     def _expect_packed(self, packed: Tensor) -> None:
         """From the target's own ids and weights, so it is exact. Any NaN stands for NaN."""
@@ -188,6 +205,7 @@ class Routing(Judged):
                 f"id {self.ids[row, slot]} with weight {self.weights[row, slot]:.9g} is packed as "
                 f"{int(got[row, slot]):#010x}, not {int(due[row, slot]):#010x}"
             ),
+            "packing",
         )
 
     def _name(self, row: int, expert: int) -> str:

@@ -19,7 +19,7 @@ KERNEL = Kernel(
             strides=lambda case: (case.stride, 0),
             far_apart=True,
         ),
-        "out": Writes("rows k", "int32", POISON),
+        "out": Writes("rows k", "int32", POISON, or_returned=True),
         "lengths": Reads("rows", "int32", 1, planned=True),
         "row_starts": Reads("rows", "int32", planned=True, when=lambda case: case.windows),
         "page_table": Reads("rows pages", "int32", planned=True, when=lambda case: case.page_size),

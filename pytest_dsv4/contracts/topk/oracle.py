@@ -53,14 +53,11 @@ class Selection(Judged):
 
     def expect_exact(self) -> None:
         """Each row holds the indices of its k largest scores, then -1."""
-        self._expect_well_formed(excused=torch.zeros_like(self.counts, dtype=torch.bool))
-        self._expect_largest()
+        self._expect_selected(excused=torch.zeros_like(self.counts, dtype=torch.bool))
 
     def expect_exact_or_in_range(self) -> None:
         """As `expect_exact`, but a row with NaN need only hold its own indices, once, or -1."""
-        has_nan = (self.scores.isnan() & self._window()).any(1)
-        self._expect_well_formed(excused=has_nan)
-        self._expect_largest(excused=has_nan)
+        self._expect_selected(excused=(self.scores.isnan() & self._window()).any(1))
 
     def expect_ties_to(self, rule: str) -> None:
         """Of the scores equal to the least one taken, those with the lowest or highest indices."""
@@ -76,7 +73,7 @@ class Selection(Judged):
             took, left = abs(int(worst[row])), abs(int(best[row]))
             return f"took {self._name(row, took)} and left {self._name(row, left)}"
 
-        self.blame_row(best < worst, seen)
+        self.blame_row(best < worst, seen, "tie-rule")
 
     def _difference(
         self, name: str, now: Tensor, before: Tensor, how: str, row: int, at: int
@@ -104,61 +101,70 @@ class Selection(Judged):
         position = torch.where(physical.gather(1, at) == page, position, _NO_SUCH_INDEX)
         return torch.where(out < 0, out, position)
 
-    def _expect_well_formed(self, excused: Tensor) -> None:
-        picks, counts = self._picks, self.counts[:, None]
-        filled = picks != -1
-        due = torch.arange(picks.shape[1], device=picks.device) < counts
-        ordered = picks.sort(dim=1).values
-        unwritten = self.out == POISON
-        outside = filled & ((picks < 0) | (picks >= counts))
-        repeated = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != -1)
-        missing = due & ~filled & ~excused[:, None]
-        # Distinct, in range and none missing leaves only -1 for the slots past the count.
-        if not torch.cat((outside, repeated, missing), dim=1).any():
-            return
-        self.blame_slot(
-            unwritten,
-            lambda row, slot: (
-                f"{unwritten[row].sum()} of {picks.shape[1]} slots were never "
-                f"written, from slot {slot}"
-            ),
-        )
-        mapped = "" if self.page_table is None else "the page-table entries of "
-        self.blame_slot(
-            outside,
-            lambda row, slot: (
-                f"index out of range: slot {slot} holds {self.out[row, slot]}, "
-                f"which is not among {mapped}the row's {self.counts[row]} scores"
-            ),
-        )
-        self.blame_slot(repeated, lambda row, at: f"index {ordered[row, at]} was taken twice")
-        self.blame_slot(
-            missing,
-            lambda row, slot: (
-                f"slot {slot} holds -1, but the first {due[row].sum()} slots are "
-                f"due an index; {filled[row].sum()} slots hold one"
-            ),
-        )
+    @cached_property
+    def _inside(self) -> Tensor:
+        """`_picks`, with -1 for those that are out of range."""
+        return self._picks.where((self._picks >= 0) & (self._picks < self.counts[:, None]), -1)
 
-    def _expect_largest(self, excused: Tensor | None = None) -> None:
-        taken = self._taken_scores()
+    def _expect_selected(self, excused: Tensor) -> None:
+        """Distinct, in range and none missing leaves only -1 for the slots past the count."""
+        picks, k = self._inside, self.out.shape[1]
+        ordered, taken = picks.sort(dim=1).values, self._taken_scores()
         left = self.scores.masked_fill(self._taken() | ~self._window(), -math.inf)
-        beaten = left.amax(1) > taken.amin(1)
+        due = torch.arange(k, device=picks.device) < self.counts[:, None]
+        outside = picks != self._picks
+        repeated = (ordered[:, 1:] == ordered[:, :-1]) & (ordered[:, 1:] != -1)
+        missing = due & (picks == -1) & ~excused[:, None]
+        beaten = ((left.amax(1) > taken.amin(1)) & ~excused)[:, None]
+        if not torch.cat((outside, repeated, missing, beaten), dim=1).any():
+            return
+        unwritten, filled = self.out == POISON, (picks != -1).sum(1, keepdim=True)
 
-        def seen(row: int) -> str:
-            start, count, k = int(self.starts[row]), int(self.counts[row]), self.out.shape[1]
-            least = self.scores[row, start : start + count].float().topk(k).values[-1]
-            wrong = int((taken[row] < least).sum())
-            took = start + int(self._picks[row, taken[row].argmin()])
-            missed = int(left[row].argmax())
-            # Ties at rank k can hide a miss among picks that are each good enough.
-            wrong = max(wrong, int((left[row] > least).sum()))
+        def never_written(row: int, slot: int) -> str:
+            return f"{unwritten[row].sum()} of {k} slots were never written, from slot {slot}"
+
+        def twice(row: int, at: int) -> str:
+            return f"index {ordered[row, at]} was taken twice"
+
+        def empty(row: int, slot: int) -> str:
             return (
-                f"{wrong} of {k} picks are wrong; "
-                f"took {self._name(row, took)}, missed {self._name(row, missed)}"
+                f"slot {slot} holds -1, but the first {due[row].sum()} slots are "
+                f"due an index; {int(filled[row])} slots hold one"
             )
 
-        self.blame_row(beaten if excused is None else beaten & ~excused, seen)
+        def smaller(row: int, _: int) -> str:
+            return self._wrong_picks(row, taken[row], left[row])
+
+        best_left = left.amax(1, keepdim=True)
+        # Many kernels take -inf for padding. That goes last, so that it hides no other fault.
+        as_padding = best_left.isneginf() & (filled < due.sum(1, keepdim=True))
+        self.blame_slot(unwritten, never_written, "unwritten")
+        self.blame_slot(outside & ~as_padding, self._out_of_range, "out-of-range")
+        self.blame_slot(repeated, twice, "taken-twice")
+        self.blame_slot(missing & best_left.isposinf(), empty, "misses-inf")
+        self.blame_slot(missing & ~as_padding, empty, "empty-slot")
+        self.blame_slot(beaten & best_left.isposinf(), smaller, "misses-inf")
+        self.blame_slot(beaten, smaller, "misses-larger")
+        self.blame_slot(outside, self._out_of_range, "drops-minus-inf")
+        self.blame_slot(missing, empty, "drops-minus-inf")
+
+    def _out_of_range(self, row: int, slot: int) -> str:
+        mapped = "" if self.page_table is None else "the page-table entries of "
+        return (
+            f"index out of range: slot {slot} holds {self.out[row, slot]}, "
+            f"which is not among {mapped}the row's {self.counts[row]} scores"
+        )
+
+    def _wrong_picks(self, row: int, taken: Tensor, left: Tensor) -> str:
+        start, count, k = int(self.starts[row]), int(self.counts[row]), self.out.shape[1]
+        least = self.scores[row, start : start + count].float().topk(k).values[-1]
+        # Ties at rank k can hide a miss among picks that are each good enough.
+        wrong = max(int((taken < least).sum()), int((left > least).sum()))
+        took, missed = start + int(self._picks[row, taken.argmin()]), int(left.argmax())
+        return (
+            f"{wrong} of {k} picks are wrong; "
+            f"took {self._name(row, took)}, missed {self._name(row, missed)}"
+        )
 
     def _window(self) -> Tensor:
         column = torch.arange(self.scores.shape[1], device=self.out.device)
@@ -166,14 +172,14 @@ class Selection(Judged):
 
     def _taken(self) -> Tensor:
         rows, width = self.scores.shape
-        column = torch.where(self._picks < 0, width, self._picks + self.starts[:, None])
+        column = torch.where(self._inside < 0, width, self._inside + self.starts[:, None])
         taken = torch.zeros(rows, width + 1, dtype=torch.bool, device=self.out.device)
         return taken.scatter_(1, column, True)[:, :width]
 
     def _taken_scores(self) -> Tensor:
         """+inf in the slots that hold -1."""
-        column = torch.where(self._picks < 0, 0, self._picks + self.starts[:, None])
-        return self.scores.gather(1, column).masked_fill(self._picks < 0, math.inf)
+        column = torch.where(self._inside < 0, 0, self._inside + self.starts[:, None])
+        return self.scores.gather(1, column).masked_fill(self._inside < 0, math.inf)
 
     def _name(self, row: int, column: int) -> str:
         return f"index {column - int(self.starts[row])} ({self.scores[row, column].item():.9g})"

@@ -97,3 +97,11 @@ def joined_stream(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int
     with torch.cuda.stream(private):
         reference.select_per_row(scores, lengths, out, max_seq_len)
     current.wait_stream(private)
+
+
+@variant("returns-its-indices", ties="lowest", repeatable=True)
+def returns_its_indices(scores: Tensor, lengths: Tensor, k: int, max_seq_len: int) -> Tensor:
+    """In int64, as `torch.topk` does."""
+    out = torch.empty(len(scores), k, dtype=torch.int64, device=scores.device)
+    torch_sort(scores, lengths, out, k, max_seq_len, None, None, None)
+    return out

@@ -15,9 +15,10 @@ from unittest import mock
 import torch
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_map_only
 
 from .errors import Unsupported
+from .placement import Placement, address, tensors_in
 
 _NATIVE = "an emulated graph cannot record the native code that this target calls"
 _ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
@@ -57,7 +58,7 @@ class _Recording(TorchDispatchMode):
         self.escaped = False
         """Whether an address was handed to code that is not recorded."""
         self.paused = False
-        self._device = {_address(tensor) for tensor in on_device}
+        self.placement = Placement(on_device)
         self._nodes: list[Callable[[], object]] = []
         self._memory: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
@@ -96,10 +97,6 @@ class _Recording(TorchDispatchMode):
         for memory, before in self._memory.values():
             memory.copy_(before)
 
-    def forbid_host_read(self, what: str, arguments: object) -> None:
-        if self._any_on_device(arguments):
-            raise RuntimeError(f"{what} reads a device value on the host, which capture forbids")
-
     @contextlib.contextmanager
     def _pause(self) -> Iterator[None]:
         self.paused = True
@@ -115,25 +112,25 @@ class _Recording(TorchDispatchMode):
         if self.paused:
             return operator(*args, **kwargs)
         with self._pause():
-            if _needs_the_host(operator, args, kwargs):
-                self.forbid_host_read(str(operator), (args, kwargs))
+            self.placement.expect_capturable(operator, args, kwargs)
             name = operator.overloadpacket.__name__
             if name == "lift_fresh":  # a constant, which later operators may change in place
                 self._nodes.append(functools.partial(args[0].copy_, args[0].clone()))
+                self.placement.note_constant(args[0])
             if operator.is_view or torch.Tag.inplace_view in operator.tags:
                 return operator(*args, **kwargs)
             inputs = self._note((args, kwargs))
             call = functools.partial(operator, *_frozen(args), **_frozen(kwargs))
             result = operator(*args, **kwargs)
+            if self.placement.on_device((args, kwargs)):
+                self.placement.note_on_device(result)
             if name in _ALLOCATORS:
                 result.as_strided(
                     (result.untyped_storage().nbytes() // result.itemsize,), (1,)
                 ).zero_()
                 self._note(result)
                 return result
-            if self._any_on_device((args, kwargs)):
-                self._device.update(map(_address, _tensors(result)))
-            fresh = [None if _address(t) in inputs else t.detach() for t in _tensors(result)]
+            fresh = [None if address(t) in inputs else t.detach() for t in tensors_in(result)]
             self._note(fresh)
             self._nodes.append(functools.partial(_run_again, call, fresh))
             return result
@@ -141,21 +138,19 @@ class _Recording(TorchDispatchMode):
     def _launch(self, launch: Callable[..., None], args: Any, kwargs: Any) -> None:
         with self._pause():
             # Only a tensor on the device can be given to a kernel.
-            self._device |= self._note((args, kwargs))
+            self.placement.note_on_device((args, kwargs))
+            self._note((args, kwargs))
             args, kwargs = _frozen((args, kwargs))
             self._nodes.append(functools.partial(launch, *args, **kwargs))
             launch(*args, **kwargs)
 
     def _note(self, tree: object) -> set[int]:
         """Keep what each tensor's memory held when it was first seen. Returns the addresses."""
-        for tensor in _tensors(tree):
-            if _address(tensor) not in self._memory:
+        for tensor in tensors_in(tree):
+            if address(tensor) not in self._memory:
                 memory = torch.empty(0, dtype=torch.uint8).set_(tensor.untyped_storage())
-                self._memory[_address(tensor)] = (memory, memory.clone())
-        return set(map(_address, _tensors(tree)))
-
-    def _any_on_device(self, tree: object) -> bool:
-        return any(t.numel() and _address(t) in self._device for t in _tensors(tree))
+                self._memory[address(tensor)] = (memory, memory.clone())
+        return set(map(address, tensors_in(tree)))
 
 
 class _Methods(TorchFunctionMode):
@@ -171,7 +166,7 @@ class _Methods(TorchFunctionMode):
         name = getattr(function, "__name__", "")
         if not self._recording.paused:
             if name in _HOST_READS:
-                self._recording.forbid_host_read(f".{name}()", args)
+                self._recording.placement.forbid_host_read(f".{name}()", args)
             self._recording.escaped |= name in _ESCAPES
         if name == "one_hot":  # checks its input on the host on a CPU, but not on a GPU
             return _one_hot(*args, **kwargs or {})
@@ -183,20 +178,8 @@ def _one_hot(tensor: torch.Tensor, num_classes: int = -1) -> torch.Tensor:
     return (tensor[..., None] == torch.arange(classes)).long()
 
 
-def _needs_the_host(operator: Any, args: Any, kwargs: Any) -> bool:
-    """Whether a value, or the size of a result, has to come back from the device."""
-    name = operator.overloadpacket.__name__
-    if name == "index":
-        return any(index is not None and index.dtype == torch.bool for index in args[1])
-    if name == "repeat_interleave":
-        return kwargs.get("output_size") is None
-    return bool(
-        {torch.Tag.data_dependent_output, torch.Tag.dynamic_output_shape} & {*operator.tags}
-    )
-
-
 def _run_again(call: Callable[[], object], fresh: list[torch.Tensor | None]) -> None:
-    for kept, result in zip(fresh, _tensors(call()), strict=True):
+    for kept, result in zip(fresh, tensors_in(call()), strict=True):
         if kept is not None:
             kept.copy_(result)
 
@@ -204,11 +187,3 @@ def _run_again(call: Callable[[], object], fresh: list[torch.Tensor | None]) -> 
 def _frozen(tree: Any) -> Any:
     """The same memory, under shapes and strides that later code cannot change."""
     return tree_map_only(torch.Tensor, torch.Tensor.detach, tree)
-
-
-def _tensors(tree: object) -> list[torch.Tensor]:
-    return [leaf for leaf in tree_leaves(tree) if isinstance(leaf, torch.Tensor)]
-
-
-def _address(tensor: torch.Tensor) -> int:
-    return tensor.untyped_storage().data_ptr()

@@ -82,10 +82,10 @@ def _tensor(values: Any, dtype: Any) -> Any:
 
 
 def histogram(builder: Any, data: Any, bins: int, mask: Any) -> Any:
-    """Drops every value that has no bin."""
     values = data.data if mask is None else data.data[mask.data]
-    values = values[(values >= 0) & (values < bins)].astype(np.int64)
-    return handle_of(np.bincount(values, minlength=bins), tl.int32)
+    if ((values < 0) | (values >= bins)).any():  # Triton 3.6 wraps it, and later ones drop it
+        raise Unsupported("`tl.histogram` of a value that has no bin is undefined on a GPU")
+    return handle_of(np.bincount(values.astype(np.int64), minlength=bins), tl.int32)
 
 
 def atomic(

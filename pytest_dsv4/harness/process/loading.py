@@ -79,7 +79,9 @@ def load(source: str) -> ModuleType:
         return importlib.import_module(source)
     except (BadInput, AdapterError) as problem:
         raise BadInput(f"{source}: {problem}") from None
-    except (Exception, SystemExit) as problem:
+    except KeyboardInterrupt:
+        raise
+    except BaseException as problem:  # `pytest.importorskip` raises no `Exception`
         if isinstance(problem, ModuleNotFoundError) and f"{source}.".startswith(f"{problem.name}."):
             raise NoSuchModule(source) from None
         raise BadInput(f"{source} failed to import: {summarise(problem)}") from None

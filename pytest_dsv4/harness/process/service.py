@@ -25,7 +25,7 @@ from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
-from pytest_dsv4.harness.run import memory
+from pytest_dsv4.harness.run import blame, memory
 from pytest_dsv4.harness.run.activity import Reporter
 from pytest_dsv4.harness.run.subject import Subject, repaired_interpreter
 
@@ -102,7 +102,10 @@ class Service:
         if self._interpreted_launches() > launches:
             simulated.add("Triton kernels ran in the interpreter")
         spoils = verdict.spoils_worker or any(part.spoils_worker for part in involved)
-        return dataclasses.replace(verdict, simulated=tuple(simulated), spoils_worker=spoils)
+        idle = not any(part.worked for part in involved)
+        return dataclasses.replace(
+            verdict, simulated=tuple(simulated), spoils_worker=spoils, idle=idle
+        )
 
     def _prepare(self) -> None:
         if self._device == "cpu":
@@ -119,16 +122,26 @@ def _run(subject: Subject, clause: str, case: Case) -> None:
     rule = clauses_of(contract.name)[clause]
     try:
         rule.body(trial)
-    except AssertionError as problem:
-        if not rule.source:  # ours raise `Violation`, so this is a fault of the harness
-            raise
-        raise Violation("wrong", summarise(problem)) from problem
+    except BaseException as problem:
+        if reason := blame.skip_reason(problem):
+            raise NotRun(reason) from None
+        # Ours raise `Violation`, so there an assertion is a fault of the harness.
+        asserted = isinstance(problem, AssertionError) or type(problem).__name__ == "Failed"
+        if asserted and rule.source:
+            raise Violation("wrong", summarise(problem), "assertion") from problem
+        raise
 
 
 def _verdict_for(problem: Exception) -> Verdict:
     if isinstance(problem, Violation):
-        seen, pictures = str(problem), problem.pictures
-        return Verdict("violation", problem.kind, seen, stage=problem.stage, pictures=pictures)
+        return Verdict(
+            "violation",
+            problem.kind,
+            str(problem),
+            stage=problem.stage,
+            pictures=problem.pictures,
+            symptom=str(problem.symptom),
+        )
     if isinstance(problem, NotRun):
         return Verdict("not-run", detail=str(problem))
     if isinstance(problem, AdapterError):

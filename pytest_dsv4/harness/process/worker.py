@@ -6,6 +6,7 @@ import contextlib
 import dataclasses
 import functools
 import os
+import re
 import sys
 import time
 from collections.abc import Callable
@@ -18,12 +19,13 @@ from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Pending, Verdict
+from pytest_dsv4.harness.process import helpers
+from pytest_dsv4.harness.process.deadline import Clock
 from pytest_dsv4.harness.process.forks import Child, ForkServer, WorkerError
 from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
 from pytest_dsv4.harness.run.activity import Activity
 
 _POLL_SECONDS = 0.1
-_PATIENCE = 10  # deadlines allowed to an interpreted kernel whose programs keep ending
 _HARNESS_FOLDER = str(Path(__file__).parents[1])
 
 
@@ -41,21 +43,13 @@ class Executor(Protocol):
     def close(self) -> None: ...
 
 
-@dataclasses.dataclass
-class _Clock:
-    """Where the time of one request went."""
-
-    in_target: float = 0
-    elsewhere: float = 0
-    last_target: str | None = None
-
-
 class _Lost(Exception):
     """The worker is gone: it died, or was killed at a deadline."""
 
     def __init__(self, how: str, output: str, hung: bool) -> None:
         super().__init__(how)
         self.output, self.hung = output, hung
+        self.importing = bool(re.search(r'(?m)^  File "[^<].*", line \d+ in <module>$', output))
 
 
 class Worker:
@@ -122,18 +116,22 @@ class Worker:
 
     def _verdict(self, target: Target, timeout: float) -> tuple[Verdict, bool]:
         """Also False if the worker was lost before the target ran."""
-        clock = _Clock()
+        clock = self._clock(timeout)
         try:
-            verdict: Verdict = self._receive(clock, timeout)
+            verdict: Verdict = self._receive(clock)
         except WorkerError as problem:
             return Verdict("error", detail=str(problem)), True
         except _Lost as lost:
             if not clock.last_target:
                 detail = f"{lost} before the target ran"
                 return Verdict("error", detail=detail, output=lost.output), False
+            if not lost.hung and lost.importing:
+                detail = f"{lost} while the target imported a module"
+                return Verdict("error", detail=detail, output=lost.output), True
             kind: Kind = "hang" if lost.hung else "crash"
             stage = clock.last_target if target.stages else None
-            return Verdict("violation", kind, str(lost), lost.output, clock.in_target, stage), True
+            seen = (str(lost), lost.output, clock.in_target, stage)
+            return Verdict("violation", kind, *seen, symptom=kind), True
         assert self._child is not None
         output = "" if verdict.outcome == "pass" else self._child.log.tail()
         if verdict.spoils_worker:
@@ -166,7 +164,7 @@ class Worker:
         self.reset()
         try:
             self._send(method, *arguments)
-            return self._receive(_Clock(), self._load_timeout)
+            return self._receive(self._clock(self._load_timeout))
         except _Lost as lost:
             raise BadInput(f"{lost} while {doing}\n{lost.output}".strip()) from None
         except WorkerError as problem:
@@ -180,11 +178,15 @@ class Worker:
         with contextlib.suppress(OSError):  # it is dead, which `_receive` will find
             child.connection.send((method, arguments))
 
-    def _receive(self, clock: _Clock, timeout: float) -> Any:
+    def _clock(self, timeout: float) -> Clock:
+        assert self._child is not None
+        return Clock(timeout, functools.partial(helpers.at_work_for, self._child.pid))
+
+    def _receive(self, clock: Clock) -> Any:
         child = self._child
         assert child is not None
         try:
-            reply = self._await(child, clock, timeout)
+            reply = self._await(child, clock)
         except (EOFError, OSError):
             output = _without_harness_frames(child.log.tail(lines=60))
             raise _Lost(f"the worker {self._kill()}", output, hung=False) from None
@@ -195,37 +197,25 @@ class Worker:
             raise reply
         return reply
 
-    def _await(self, child: Child, clock: _Clock, timeout: float) -> Any:
-        activity = Activity()
-        last, stalled, progress = time.monotonic(), 0.0, 0
+    def _await(self, child: Child, clock: Clock) -> Any:
+        activity, last = Activity(), time.monotonic()
         while True:
             message = child.connection.recv() if child.connection.poll(_POLL_SECONDS) else activity
             # Capped, so that time for which this process was itself stopped does not count.
-            elapsed, last = min(time.monotonic() - last, 5 * _POLL_SECONDS), time.monotonic()
-            if activity.target and not activity.waiting:
-                clock.in_target += elapsed
-                stalled += elapsed
-            else:
-                clock.elsewhere += elapsed
+            clock.advance(min(time.monotonic() - last, 5 * _POLL_SECONDS))
+            last = time.monotonic()
             if not isinstance(message, Activity):
                 return message
-            if message.progress > progress:
-                stalled, progress = 0, message.progress
-            if not message.target:
-                stalled = 0  # the call has returned, and the next has a deadline of its own
-            activity = message
-            clock.last_target = activity.target or clock.last_target
-            if activity.waiting:
-                clock.in_target = stalled = 0  # the wait began some time before it was noticed
-            if activity.target and max(stalled, clock.in_target / _PATIENCE) > timeout:
+            clock.hear(activity := message)
+            if clock.hung:
                 stack = self._last_stack(child)
-                raise _Lost(f"no answer within {timeout:.3g} s", stack, hung=True)
+                raise _Lost(f"no answer within {clock.timeout:.3g} s", stack, hung=True)
             if clock.elsewhere > self._load_timeout:
                 raise WorkerError(
-                    f"still {activity.waiting or 'in the harness'} after {self._load_timeout:g} s "
+                    f"still {clock.waiting or 'in the harness'} after {self._load_timeout:g} s "
                     f"(see --dsv4-load-timeout)\n{self._last_stack(child)}"
                 )
-            self._on_wait(activity.waiting)
+            self._on_wait(clock.waiting)
 
     def _last_stack(self, child: Child) -> str:
         """Kill the worker, and say where it was."""

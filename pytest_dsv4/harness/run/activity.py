@@ -6,7 +6,7 @@ import contextlib
 import sys
 import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from types import FrameType
 
@@ -16,7 +16,6 @@ _SAMPLE_SECONDS = 0.1
 _COMPILERS = (
     ("/triton/compiler/compiler.py", "compile"),
     ("/triton/runtime/build.py", None),
-    ("/triton/runtime/autotuner.py", "_bench"),
     ("/torch/utils/cpp_extension.py", None),
     ("/torch/_dynamo/convert_frame.py", "_compile"),
     ("/torch/_inductor/compile_fx.py", None),
@@ -29,6 +28,12 @@ _COMPILERS = (
     ("/numba/core/compiler.py", None),
     ("/subprocess.py", None),  # nvcc, ninja, cmake
     ("/filelock/", None),  # another process is compiling the same thing
+)
+
+# Each of these times one configuration of a kernel, which may hang.
+_TUNERS = (
+    ("/triton/runtime/autotuner.py", "_bench"),
+    ("/torch/_inductor/runtime/triton_heuristics.py", "bench"),
 )
 
 
@@ -69,11 +74,16 @@ class Reporter:
             self._change(Activity(target, None, self._now.progress))
 
     def _sample(self, thread: int) -> None:
+        last_tuned = None
         while True:
             time.sleep(_SAMPLE_SECONDS)
             with self.lock:
-                waiting = waiting_for(sys._current_frames().get(thread))
+                stack = _stack_of(thread)
+                tuned = next((frame for frame in stack if _is_in(frame, _TUNERS)), None)
+                moved_on = tuned is not None and tuned is not last_tuned
+                waiting = "compiling" if moved_on else _waiting_for(stack)
                 self._change(Activity(self._now.target, waiting, self.progress()))
+                last_tuned, stack = tuned, []  # a frame that is kept keeps its tensors
 
     def _change(self, activity: Activity) -> None:
         if activity != self._now:
@@ -81,13 +91,24 @@ class Reporter:
             self._send(activity)
 
 
-def waiting_for(frame: FrameType | None) -> str | None:
-    waiting = None
+def _stack_of(thread: int) -> list[FrameType]:
+    """The innermost frame first."""
+    stack, frame = [], sys._current_frames().get(thread)
     while frame is not None:
-        file, function = frame.f_code.co_filename, frame.f_code.co_name
-        if function in ("_find_and_load", "exec_module", "load_library"):
-            waiting = "loading"
-        elif not waiting and any(p in file and f in (None, function) for p, f in _COMPILERS):
-            return "compiling"
+        stack.append(frame)
         frame = frame.f_back
-    return waiting
+    return stack
+
+
+def _waiting_for(stack: list[FrameType]) -> str | None:
+    for frame in stack:
+        if frame.f_code.co_name in ("_find_and_load", "exec_module", "load_library"):
+            return "loading"
+        if _is_in(frame, _COMPILERS):
+            return "compiling"
+    return None
+
+
+def _is_in(frame: FrameType, places: Sequence[tuple[str, str | None]]) -> bool:
+    file, function = frame.f_code.co_filename, frame.f_code.co_name
+    return any(part in file and name in (None, function) for part, name in places)

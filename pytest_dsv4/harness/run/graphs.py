@@ -80,7 +80,7 @@ def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[]
             graph.capture_end()
         except RuntimeError as problem:
             subject.spoils_worker = True
-            raise Violation("exception", str(problem).splitlines()[0]) from problem
+            raise Violation("exception", str(problem).splitlines()[0], "capture") from problem
     return graph.replay
 
 

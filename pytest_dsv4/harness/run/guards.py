@@ -106,4 +106,5 @@ def check_all(buffers: Sequence[Guarded]) -> None:
         strays = {b: b._strays() for b in buffers if b.tensor.device == device}
         found = torch.stack([mask.any() for mask in strays.values()]).tolist()
         for buffer in itertools.compress(strays, found):
-            raise Violation("stray-write", buffer._describe(first_true(strays[buffer])))
+            seen = buffer._describe(first_true(strays[buffer]))
+            raise Violation("stray-write", seen, f"writes-{buffer.name}")

@@ -1,20 +1,20 @@
-"""Calls a target with the inputs that it names, and decides whom its exceptions blame."""
+"""Calls a target with the inputs that it names."""
 
 from __future__ import annotations
 
 import contextlib
 import functools
 import inspect
-import traceback
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
 import torch
 
-from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation, summarise
+from pytest_dsv4.core.errors import AdapterError, BadInput, Violation
 from pytest_dsv4.core.targets import Device, Target
-from pytest_dsv4.harness.cpu.errors import CannotRepair, Unsupported
+from pytest_dsv4.harness.cpu.errors import CannotRepair
+from pytest_dsv4.harness.run import blame
 from pytest_dsv4.harness.run.activity import Reporter
 
 Inputs = Mapping[str, object]
@@ -35,6 +35,8 @@ class Subject:
         self.blind_spot: str | None = None
         """Set when a wrong result may be the fault of an emulation, and so proves nothing."""
         self.spoils_worker = False
+        self.worked = False
+        """Whether it has been called on anything but an empty batch."""
         self._reporter = reporter
         self.named = dict(target.methods)
         pairs = zip(target.stages, code.stages if target.stages else (), strict=True)
@@ -50,10 +52,10 @@ class Subject:
     def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
         try:
             return function(**{name: inputs[name] for name in self.named.get(method, ())})
-        except AdapterError:
+        except (AdapterError, KeyboardInterrupt):
             raise
-        except (Exception, SystemExit) as problem:
-            raise self._blame(problem) from problem
+        except BaseException as problem:
+            raise blame.judge(problem, self.device) from problem
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -83,23 +85,7 @@ class Subject:
                 torch.cuda.synchronize()
             except RuntimeError as problem:
                 self.spoils_worker = True
-                raise Violation("crash", str(problem).splitlines()[0]) from None
-
-    def _blame(self, problem: BaseException) -> Exception:
-        chain = list(_causes(problem))
-        if isinstance(chain[-1], NotRun | Unsupported):
-            return NotRun(str(chain[-1]))
-        if isinstance(problem, ImportError | BadInput | MemoryError | torch.OutOfMemoryError):
-            return AdapterError(summarise(problem))
-        # Raised by the glue's own line: a wrong name or signature, so the kernel never ran.
-        in_glue = len(traceback.extract_tb(problem.__traceback__)) <= 2
-        if in_glue and isinstance(problem, NameError | AttributeError | TypeError):
-            return AdapterError(summarise(problem))
-        if self.device.type == "cpu" and (reason := _needs_gpu(chain[-1])):
-            return NotRun(reason)
-        # Triton's interpreter wraps an exception once for each function that it leaves.
-        shown = next(c for c in chain if type(c).__name__ != "InterpreterError" or c is chain[-1])
-        return Violation("exception", summarise(shown))
+                raise blame.device_failed(problem) from None
 
 
 class Instance:
@@ -114,6 +100,8 @@ class Instance:
             self._subject.call("plan", self._function.plan, inputs)
 
     def __call__(self, inputs: Inputs) -> Any:
+        tensors = (value for value in inputs.values() if isinstance(value, torch.Tensor))
+        self._subject.worked |= all(tensor.numel() for tensor in tensors)
         return self._subject.call("__call__", self._function, inputs)
 
 
@@ -131,19 +119,3 @@ def repaired_interpreter() -> ModuleType:
 @functools.cache
 def _probe() -> torch.Tensor:
     return torch.empty(1, device="cuda")
-
-
-def _causes(problem: BaseException | None) -> Iterator[BaseException]:
-    while problem is not None:
-        yield problem
-        problem = problem.__cause__
-
-
-def _needs_gpu(problem: BaseException) -> str | None:
-    frames = traceback.extract_tb(problem.__traceback__)
-    file = frames[-1].filename if frames else ""
-    if isinstance(problem, NotImplementedError) and "/triton/" in file:
-        return f"Triton's interpreter cannot run this kernel: {problem}"
-    if "/torch/cuda/" in file:
-        return f"the target needs a GPU ({problem}); declare devices=('cuda',)"
-    return None

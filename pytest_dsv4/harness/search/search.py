@@ -10,12 +10,11 @@ from dataclasses import dataclass, field
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
-from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.search import rounds
 
 _RACE_TRIES = 6
-_MOST_EXCUSED = 10  # each may cost a worker
+_MOST_WORKERS_LOST = 10  # to violations that are excused
 _LEAST_HANG_SECONDS = 1.0
 
 
@@ -27,8 +26,8 @@ class Budget:
     seed: int
     confirm: bool = True
     """Whether to see that a failure repeats in a fresh worker."""
-    excused: tuple[Kind, ...] = ()
-    """Known kinds of violation, past which the search goes on for another."""
+    excuses: Callable[[Verdict], bool] = lambda violation: False
+    """Whether a violation is a known one, past which the search goes on for another."""
 
 
 @dataclass
@@ -41,12 +40,14 @@ class Finding:
     cases: int = 0
     """Distinct cases judged, up to and including the first that failed."""
     origin: str = ""
-    """How `case` came about: "shrunk", "partly shrunk", "generated", "pinned" or "saved"."""
+    """How `case` came about: "shrunk", "partly shrunk", "generated", "pinned", and so on."""
     shrink_calls: int = 0
     repeats: bool = True
     """Whether `case` fails in a fresh worker too."""
     excused: list[tuple[Case, Verdict]] = field(default_factory=list)
     simulated: set[str] = field(default_factory=set)
+    idle: bool = True
+    """No case has given the target any work."""
 
     def state(self) -> str:
         if self.case is None:
@@ -75,6 +76,7 @@ class Search:
         self._start = start
         self._reset = reset
         self._budget = budget
+        self._most_cases = budget.cases
         self._fails: dict[Case, Verdict | None] = {}
         self._first: tuple[Case, Verdict] | None = None
         self._first_origin = ""
@@ -82,23 +84,34 @@ class Search:
         self._tries = 1
         self._shrink_until = 0.0
 
-    def run(self, strategy: SearchStrategy[Case], pinned: Iterable[Case]) -> Finding:
-        """Generated cases go first, since only those can shrink."""
+    def run(
+        self, strategy: SearchStrategy[Case], pinned: Iterable[Case], last: Case | None = None
+    ) -> Finding:
+        """The case that failed `last` goes first. Then the generated, since only those shrink."""
         with contextlib.suppress(_Stop, _Fails), rounds.scratch_storage():
+            if last is not None:
+                self._repeat(last, "last", _RACE_TRIES)
             self._generate(strategy)
             for case in pinned:
                 self._probe(case, "pinned")
         return self._conclude()
 
     def replay(self, case: Case, tries: int | None = None) -> Finding:
-        """Several tries, in case the fault is a race."""
-        with contextlib.suppress(_Stop, _Fails):
-            for _ in range(tries or _RACE_TRIES):
-                self.finding.cases = 0
-                self._explore(case, "saved")
+        with contextlib.suppress(_Stop):
+            self._repeat(case, "saved", tries or _RACE_TRIES)
         if self._first:
             self._reset()
         return self.finding
+
+    def _repeat(self, case: Case, origin: str, tries: int) -> None:
+        """Several tries, in case the fault is a race."""
+        for _ in range(tries):
+            self.finding.cases = 0
+            self._explore(case, origin)
+            if self.finding.excused:
+                break
+        # It takes no generated case's place, so a seed reaches as far as it would have.
+        self._most_cases += 1
 
     def _generate(self, strategy: SearchStrategy[Case]) -> None:
         """Each case runs while the next is drawn."""
@@ -110,7 +123,7 @@ class Search:
             if running:
                 failed_in, case, verdict = running.pop()
                 self._note(case, verdict(), "generated")
-                if self._first or self.finding.cases >= self._budget.cases:
+                if self._first or self.finding.cases >= self._most_cases:
                     raise _Enough
 
         def take(round_number: int, case: Case) -> None:
@@ -149,10 +162,12 @@ class Search:
             finding.case = case if verdict.outcome == "error" else None
             raise _Stop
         finding.cases += 1
-        if verdict.kind in self._budget.excused:
+        finding.idle &= verdict.idle
+        if verdict.outcome == "violation" and self._budget.excuses(verdict):
             finding.excused.append((case, verdict))
             finding.verdict = verdict = Verdict("pass")
-            if len(finding.excused) == _MOST_EXCUSED:
+            lost = sum(v.spoils_worker or v.kind in ("hang", "crash") for _, v in finding.excused)
+            if lost == _MOST_WORKERS_LOST:
                 raise _Stop
         if verdict.outcome == "pass":
             self._fails[case] = None
@@ -182,6 +197,8 @@ class Search:
         assert self._first
         for _ in range(tries):
             verdict = self._start(case, timeout or self._budget.timeout)()
+            if verdict.outcome == "violation" and self._budget.excuses(verdict):
+                continue
             if verdict.outcome == "violation" and verdict.kind == self._first[1].kind:
                 return verdict
             if verdict.outcome != "pass":

@@ -21,4 +21,4 @@ class judge(Judged):
         due = self.inputs["totals"][self.inputs["slots"]] + self.inputs["values"]
         stored = self.got["totals"][self.inputs["slots"]]
         wrong = (self.got["sums"].round() != due) | (stored != due)
-        self.blame_row(wrong.any(1), lambda row: f"the totals are not {due[row].tolist()}")
+        self.blame_row(wrong.any(1), lambda row: f"the totals are not {due[row].tolist()}", "sum")
