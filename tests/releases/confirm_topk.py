@@ -42,16 +42,16 @@ class Step:
         starts = step["row_starts"].tolist() if "row_starts" in step else [0] * self.rows
         counts = step["lengths"].clamp(0, min(case["stride"], self.bound)).tolist()
         windows = [memory[row, starts[row] :][:count] for row, count in enumerate(counts)]
-        self.judge = Judge(windows, self.k, self.pages, self.page_size)
+        self.judge = Judge(windows, self.k, self.pages, self.page_size) if windows else None
 
     def fault(self, calls):
         shape = (calls, self.rows + 2, self.k)
         slots = torch.full(shape, UNWRITTEN, dtype=torch.int32, device=DEVICE)
         for out in slots[:, 1:-1]:
             getattr(self, f"call_{self.engine}")(out)
-        if (slots[:, [0, -1]] != UNWRITTEN).any():
+        if (slots[:, [0, -1]] != UNWRITTEN).any():  # also reports a launch that failed unchecked
             return "wrote outside out"
-        return self.judge.fault(slots[:, 1:-1])
+        return self.judge and self.judge.fault(slots[:, 1:-1])
 
     def call_vllm(self, out):
         scores, lengths, k = self.scores, self.lengths, self.k
@@ -107,9 +107,14 @@ class Step:
 def first_fault(kernel, case):
     steps = [Step(kernel, case, step) for step in case["steps"]]
     for step in steps:
-        if seen := step.fault(1):
-            return seen
-    return rare_fault(steps) if DEVICE == "cuda" else None
+        try:
+            if seen := step.fault(1):
+                return seen
+        except RuntimeError as problem:
+            if step.rows or "CUDA error" in str(problem):
+                raise
+            return f"no rows: {problem}"[:200]
+    return rare_fault(steps) if DEVICE == "cuda" and steps[0].rows else None
 
 
 def rare_fault(steps):

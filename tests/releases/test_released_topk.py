@@ -98,9 +98,10 @@ def test_torch_fallback(release, name, target):
     [
         ("sglang/torch-paged", {"page_size": 16, "steps": [[{"length": 900}, {"length": 3}]]}),
         ("sglang/torch-ragged", {"windows": True, "steps": [[{"length": 900, "start": 100}]]}),
+        ("sglang/torch-ragged", {"steps": [[]]}),
     ],
 )
-def test_the_second_opinion_passes_right_code_on_pages_and_windows(release, target, case):
+def test_the_second_opinion_passes_right_code_on_pages_windows_and_no_rows(release, target, case):
     engine = release("sglang-1.0.1")
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
     case = {"k": 512, "width": 1000, "stride": 1024, "max_seq_len": 1000, **case}
