@@ -5,6 +5,8 @@ import functools
 
 import pytest
 
+from pytest_dsv4.contracts.buffers import bytes_of
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Scope, find_clause
 from pytest_dsv4.core.contracts import CONTROLS, find_contract
 from pytest_dsv4.harness.process.worker import Worker
@@ -18,6 +20,11 @@ RIGHT = {
     "attention": ("four-roundings", "keys-backwards"),
 }
 NEED_AN_EARLY_RELEASE = ("router.pdl-wait", "router.pdl-bias", "router.pdl-bits")
+
+
+def is_too_large(contract, case):
+    roles = find_kernel(contract).buffers.values()
+    return sum(bytes_of(role, case) for role in roles if role.when(case)) > 64 * 2**20
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])
@@ -47,6 +54,7 @@ def test_a_controls_script_fails_and_passes_on_a_legal_variant(contract, device)
             for target in filter(None, (control, next(legal, None))):
                 key = (control.name, target.name)
                 statuses[key] = worker.compute("script_statuses:status", target, found.case, result)
-                due[key] = None if clause.id in NEED_AN_EARLY_RELEASE else int(target is control)
+                replays = clause.id in NEED_AN_EARLY_RELEASE or is_too_large(contract, found.case)
+                due[key] = None if replays else int(target is control)
     assert statuses == due
     assert {0, 1} <= set(due.values())
