@@ -65,6 +65,7 @@ def test_a_violation_is_shrunk_explained_and_repeated_by_its_own_command(repo):
             "  smallest case: 1 row, k 512, float32, width 513, stride 513, max_seq_len 513",
             "    row 0: length 513, 513 scores one ulp apart from 1.0 up, 0 above them",
             "  row 0: 1 of 512 picks are wrong; took index * (1), missed index * (1.0000*)",
+            "  symptom: misses-larger",
             "  again: pytest -p pytest_dsv4 --dsv4-replay=report/cases/topk.close-scores-*",
         ],
         consecutive=True,
