@@ -240,3 +240,36 @@ def test_an_interpreted_kernel_whose_programs_keep_ending_is_no_hang(repo):
         """
     )
     repo.check("zero-length", "--dsv4-timeout=1", "--dsv4-no-pinned").assert_outcomes(passed=1)
+
+
+def test_sampling_a_stack_while_garbage_is_due_never_crashes_the_worker(repo):
+    script = repo.write(
+        "sampling.py",
+        """
+        import gc, threading
+        from pytest_dsv4.harness.run import activity
+
+        def descend(depth):
+            return descend(depth - 1) if depth else (deep.set(), leave.wait())
+
+        class Garbage:
+            def __init__(self):
+                self.itself = self
+
+            def __del__(self):  # lets the other thread run, as freeing a tensor does
+                leave.set()
+                thread.join()
+
+        deep, leave = threading.Event(), threading.Event()
+        thread = threading.Thread(target=descend, args=(900,))
+        thread.start()
+        deep.wait()
+        gc.collect()
+        gc.set_threshold(50)
+        Garbage()
+        print(len(activity._stack_of(thread.ident)) > 900, gc.get_threshold()[0])
+        leave.set()
+        """,
+    )
+    result = repo.pytester.runpython(script)
+    assert (result.ret, result.outlines) == (0, ["True 50"])

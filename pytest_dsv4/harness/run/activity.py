@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import sys
 import threading
 import time
@@ -93,11 +94,18 @@ class Reporter:
 
 def _stack_of(thread: int) -> list[FrameType]:
     """The innermost frame first."""
-    stack, frame = [], sys._current_frames().get(thread)
-    while frame is not None:
-        stack.append(frame)
-        frame = frame.f_back
-    return stack
+    # In Python 3.11, a collection in mid-walk can let the thread free the frame being read, which
+    # crashes. Not `gc.disable`, whose state that thread saves and restores around a capture.
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        stack, frame = [], sys._current_frames().get(thread)
+        while frame is not None:
+            stack.append(frame)
+            frame = frame.f_back
+        return stack
+    finally:
+        gc.set_threshold(*thresholds)
 
 
 def _waiting_for(stack: list[FrameType]) -> str | None:
