@@ -204,5 +204,5 @@ STANDARD_CASES = {
         Batches(BENIGN, ANY_ROW, steps=(2,), tokens=(2, 3, 8, 17), cpu_tokens=(2, 3), junk="none"),
         weight=0.5,
     ),
-    "reused-buffers": Cases(Batches(ANY_ROW, steps=(2,), cpu_tokens=(1,)), weight=0.1),
+    "reused-buffers": Cases(Batches(ANY_ROW, steps=(2,), cpu_tokens=(1,)), weight=0.25),
 }

@@ -252,6 +252,5 @@ STANDARD_CASES = {
             any_features=True,
         ),
         pinned=examples(Example(512, TIE_AT_RANK_K.rows, then=[[Row(5), Row(5)]])),
-        weight=0.25,
     ),
 }
