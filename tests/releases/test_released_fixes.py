@@ -9,7 +9,7 @@ import pytest
 
 pytestmark = pytest.mark.release
 
-VLLM, SGLANG = "vllm-0.35.0", "sglang-1.0.1"
+VLLM, SGLANG = "vllm-0.36.0", "sglang-1.0.1"
 INDEXER = "vllm/v1/attention/backends/mla/indexer.py"
 GATE = "vllm/v1/worker/gpu/spec_decode/adaptive_verification.py"
 GRAPHS = "vllm/v1/worker/gpu/attn_utils.py"

@@ -73,6 +73,15 @@ def test_later_vllm_fails_only_on_input_that_its_runner_does_not_send(release, n
     assert wrong == expected
 
 
+def test_a_call_into_deep_gemm_is_simulated_or_else_the_adapters_fault(release, tmp_path):
+    engine = release("vllm-0.36.0")
+    callers = ("vllm/utils/deep_gemm.py", "vllm/v1/attention/backends/mla/indexer.py")
+    renamed = engine.edited(tmp_path, *((file, "get_num_sms", "count_sms") for file in callers))
+    check = "dsv4/test_metadata.py::metadata.padding-requests[vllm/native]"
+    runs = (each.results("cpu", "--dsv4-target=vllm/native", check) for each in (engine, renamed))
+    assert [result["outcome"] for run in runs for result in run.values()] == ["pass", "error"]
+
+
 def test_a_fork_that_only_flips_the_claim_is_caught(release):
     fork = Path(__file__).with_name("vllm_fork.py")
     clause = "dsv4/test_metadata.py::metadata.device-query-lengths"

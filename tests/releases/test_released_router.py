@@ -25,6 +25,7 @@ def confirmed_violations(engine, device, target, *arguments):
         ("sglang-0.5.20", {REPEATS_AN_EXPERT}),
         ("sglang-1.0.1", set()),
         ("vllm-0.35.0", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
+        ("vllm-0.36.0", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
     ],
 )
 def test_triton_router_in_the_interpreter(release, name, expected):

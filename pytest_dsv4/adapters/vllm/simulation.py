@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import traceback
 from collections.abc import Iterator
 from types import SimpleNamespace
 from typing import Any
@@ -66,6 +67,7 @@ def as_architecture(sm: int, *classes: type) -> Iterator[None]:
         "current_platform": platform,
         "has_deep_gemm": lambda: True,
         "num_compute_units": lambda *args: 132,
+        "get_num_sms": lambda: 132,
         "get_paged_mqa_logits_metadata": _no_schedule,
     }
     names = {base.__module__ for cls in classes for base in cls.__mro__}
@@ -73,7 +75,12 @@ def as_architecture(sm: int, *classes: type) -> Iterator[None]:
         for module in filter(None, map(sys.modules.get, (*names, "vllm.utils.deep_gemm"))):
             for name in replacements.keys() & vars(module).keys():
                 patches.enter_context(mock.patch.object(module, name, replacements[name]))
-        yield
+        try:
+            yield
+        except RuntimeError as problem:
+            if traceback.extract_tb(problem.__traceback__)[-1].filename.endswith("/deep_gemm.py"):
+                raise AdapterError(f"the adapter does not simulate this call: {problem}") from None
+            raise
 
 
 def _no_schedule(lengths: torch.Tensor, block_size: int, units: int, **_: object) -> torch.Tensor:

@@ -45,13 +45,18 @@ def _cuda_platform() -> Any:
 def dispatching_as(arch: int) -> Iterator[None]:
     """Only vLLM's check sees `arch`: Triton asks torch the same question, and needs the truth."""
     platform = _cuda_platform()
-    capability = mock.Mock(return_value=divmod(arch, 10))
+    answer = locate("DeviceCapability", "vllm.platforms.interface")(*divmod(arch, 10))
+    capability = mock.Mock(return_value=answer)
 
     def supports_pdl() -> bool:
         check = type(platform).is_arch_support_pdl
         check = functools.partial(getattr(check, "__wrapped__", check.__func__), type(platform))
-        with mock.patch.multiple(
-            torch.cuda, get_device_capability=capability, current_device=lambda: 0
+        # Up to 0.35.0 it asks torch, and later the platform.
+        with (
+            mock.patch.multiple(
+                torch.cuda, get_device_capability=capability, current_device=lambda: 0
+            ),
+            mock.patch.object(type(platform), "get_device_capability", capability),
         ):
             return bool(check())
 
