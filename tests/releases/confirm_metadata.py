@@ -24,7 +24,7 @@ def build(sm, adaptive, next_n, lengths, queries, tokens):
         is_device_capability_family=lambda family: family == sm,
     )
     indexer.has_deep_gemm = lambda: True
-    indexer.num_compute_units = lambda index: 4
+    indexer.num_compute_units = indexer.get_num_sms = lambda *args: 4
     indexer.get_paged_mqa_logits_metadata = lambda *args, **kwargs: torch.zeros(5, 2)
     drafts = Namespace(num_speculative_tokens=next_n - 1, enable_adaptive_verification=adaptive)
     config = Namespace(

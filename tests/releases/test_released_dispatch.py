@@ -70,8 +70,9 @@ def test_sglang_iterates_the_envelope(release, name, selection, broken):
     assert_raises_without_the_suite(engine, violated, call)
 
 
-def test_vllm_reads_every_real_shape(release):
-    engine = release("vllm-0.35.0")
+@pytest.mark.parametrize("name", ["vllm-0.35.0", "vllm-0.36.0"])
+def test_vllm_reads_every_real_shape(release, name):
+    engine = release(name)
     violated = outcomes(engine, "vllm/sm120-probe")
     assert violated.keys() == {"import-raises", "predicate-raises"}
     call = "import vllm.utils.flashinfer as m; m.has_flashinfer_sparse_mla_sm120_config(8, 512)"

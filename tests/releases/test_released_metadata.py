@@ -9,6 +9,9 @@ import pytest
 pytestmark = pytest.mark.release
 
 PAIR = ("vllm-0.27.1", "vllm-0.28.0")
+SINCE_0_35 = {
+    (p, c) for p in ("flattened", "sm100") for c in ("short-lengths", "oversized-buckets")
+}
 
 
 def violated(results):
@@ -46,14 +49,8 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
     ("name", "expected"),
     [
         ("vllm-0.28.0", {("flattened", "short-lengths"), ("sm100", "short-lengths")}),
-        (
-            "vllm-0.35.0",
-            {
-                (p, c)
-                for p in ("flattened", "sm100")
-                for c in ("short-lengths", "oversized-buckets")
-            },
-        ),
+        ("vllm-0.35.0", SINCE_0_35),
+        ("vllm-0.36.0", SINCE_0_35),
     ],
 )
 def test_later_vllm_fails_only_on_input_that_its_runner_does_not_send(release, name, expected):
@@ -66,7 +63,7 @@ def test_later_vllm_fails_only_on_input_that_its_runner_does_not_send(release, n
     assert "got [4, 5, -1, 0]" in results["vllm/sm100", "metadata.short-lengths"]["detail"]
     outcomes = gate_outcomes(results)
     bounded = outcomes.pop("gate.bounded-graphs")
-    assert (set(outcomes.values()), bounded) == ({"pass"}, "pass" if "35" in name else "not-run")
+    assert (set(outcomes.values()), bounded) == ({"pass"}, "not-run" if name in PAIR else "pass")
 
     opinions = engine.script("confirm_metadata.py").items()
     wrong = {tuple(key.split()) for key, got in opinions if got == "AssertionError" or min(got) < 0}

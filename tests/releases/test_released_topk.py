@@ -79,6 +79,7 @@ def test_vllm_ties_differ(release, name):
     ("name", "target"),
     [
         ("vllm-0.35.0", "vllm/torch"),
+        ("vllm-0.36.0", "vllm/torch"),
         ("sglang-1.0.1", "sglang/torch-paged"),
         ("sglang-1.0.1", "sglang/torch-ragged"),
     ],
