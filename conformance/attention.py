@@ -1,7 +1,8 @@
 """Sparse attention.
 
 Each head of each token takes a softmax of `scale * q . slot` over the slots that its row of
-`indices` names, and returns those same slots, weighted. A sink adds to the softmax's sum alone.
+`indices` names, with those of a second cache if there is one, and returns those same slots,
+weighted. A sink adds to the softmax's sum alone.
 
 Every clause holds the output to a bound around float64. The slots that no key names hold values
 that would dominate, and no input may be written.
@@ -12,25 +13,16 @@ from __future__ import annotations
 import itertools
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from pytest_dsv4.contracts.attention import KERNEL, limits
 from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
-from pytest_dsv4.contracts.attention.strategies import (
-    ANY_ROW,
-    BENIGN,
-    STANDARD_CASES,
-    Batches,
-    cut_off,
-    empty,
-    examples,
-    full,
-    holed,
-    short,
-)
+from pytest_dsv4.contracts.attention.limits import FEW_HEADS, LONG_ROWS, OTHER_PAGES
+from pytest_dsv4.contracts.attention.rows import ANY_ROW, BENIGN, cut_off, empty, full, holed, short
+from pytest_dsv4.contracts.attention.strategies import STANDARD_CASES, Batches, as_listed, examples
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.standard import each_matches, right, rule, standard_clauses
-from pytest_dsv4.core.clauses import allows, claims, clause, feature, rows_over
+from pytest_dsv4.contracts.standard import at_full_size, each_matches, right, rule, standard_clauses
+from pytest_dsv4.core.clauses import Scope, allows, claims, clause, feature, rows_over
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.attention.oracle import Attended
@@ -39,8 +31,8 @@ if TYPE_CHECKING:
 STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 
 
-def one_token(row: Row, **more: object) -> AttentionCase:
-    return AttentionCase(1, 16, 128, 256, ((row,),), **more)  # type: ignore[arg-type]
+def one_token(row: Row, k: int = 128, heads: int = 16, **more: Any) -> AttentionCase:
+    return AttentionCase(1, heads, k, 2 * k, ((row,),), **more)
 
 
 # Arithmetic
@@ -60,6 +52,23 @@ every_key = rule(
     "Of 512 keys or more, each counts, and counts once.",
     cases=Batches(full, full, least_k=512, cpu_tokens=(1,)),
     weight=0.25,
+)
+
+long_rows = rule(
+    "attention.long-rows",
+    "required",
+    "Of 1,152 keys, and of 8,192 and more, each counts.",
+    cases=Batches(
+        one_of(full, full, full, short),
+        only_k=LONG_ROWS,
+        sharpness=(-2,),
+        tokens=(1, 2, 6),
+        cpu_tokens=(1,),
+        wide=True,
+    ),
+    pinned=examples(*(one_token(Row(k, k), k, sharpness=-2) for k in LONG_ROWS[:2])),
+    needs=[limits.some_of("k", LONG_ROWS)],
+    weight=0.5,
 )
 
 large_scores = rule(
@@ -133,11 +142,27 @@ unnamed_slots = rule(
 # Heads
 
 
+def each_head_count(scope: Scope) -> Iterable[AttentionCase]:
+    counts = limits.limits_of(scope.target).heads
+    return as_listed(*(one_token(Row(100, 128), heads=heads) for heads in counts))(scope)
+
+
 head_counts = rule(
     "attention.head-counts",
     "required",
     "Every head is right, from 8 of them to 128.",
     cases=Batches(BENIGN, all_heads=True, cpu_tokens=(1,)),
+    pinned=each_head_count,
+)
+
+few_heads = rule(
+    "attention.few-heads",
+    "required",
+    "A rank may hold only 1, 2 or 4 heads.",
+    cases=Batches(BENIGN, only_heads=FEW_HEADS, wide=True),
+    pinned=as_listed(*(one_token(Row(128, 128), heads=heads) for heads in FEW_HEADS)),
+    needs=[limits.some_of("heads", FEW_HEADS)],
+    weight=0.25,
 )
 
 
@@ -180,6 +205,67 @@ page_stride = rule(
     weight=0.25,
 )
 
+page_sizes = rule(
+    "attention.page-sizes",
+    "required",
+    "A page may hold 32 slots, or 128.",
+    cases=Batches(BENIGN, features=("paged_kv",), only_pages=OTHER_PAGES, wide=True),
+    pinned=examples(
+        *(one_token(Row(128, 128), page_size=n, page_stride=584 * n) for n in OTHER_PAGES)
+    ),
+    needs=[feature("paged_kv"), limits.some_of("page_sizes", OTHER_PAGES)],
+    weight=0.25,
+)
+
+v41_records = rule(
+    "attention.v41-records",
+    "required",
+    "V4.1's records of 528 and 288 bytes are read by their format: split within a page, or whole.",
+    cases=Batches(
+        BENIGN, caches=("spikes", "dense"), features=("paged_kv",), only_v41=True, wide=True
+    ),
+    needs=[feature("paged_kv"), limits.v41_records],
+)
+
+second_cache = rule(
+    "attention.second-cache",
+    "required",
+    "One softmax spans the keys of both caches. A token may have none in either.",
+    cases=Batches(
+        one_of(full, empty, short, holed),
+        ANY_ROW,
+        features=("extra_paged_kv",),
+        names_ends=True,
+        cpu_tokens=(2, 3),
+        wide=True,
+    ),
+    needs=[limits.two_caches],
+)
+
+out_buffer = rule(
+    "attention.out-buffer",
+    "required",
+    "The result is written to `out`, which may be the first heads of a wider buffer.",
+    cases=Batches(ANY_ROW, strided_out=True, tokens=(2, 3, 8), cpu_tokens=(2,)),
+    needs=[feature("out")],
+    weight=0.25,
+)
+
+
+@clause(
+    "attention.huge-offsets",
+    "required",
+    cases=Batches(BENIGN, far=True, names_ends=True, tokens=(1, 2), most_k=192, cpu_k=0),
+    pinned=examples(one_token(Row(1, 128), first_slot=2**22, names_ends=True)),
+    needs=[allows("huge_caches")],
+    weight=0.125,
+)
+def huge_offsets(attention: Trial[AttentionCase, Attended]) -> None:
+    """Slots that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right."""
+    with attention.on_rationed_memory():
+        right(attention.eager())
+
+
 many_tokens = rule(
     "attention.many-tokens",
     "required",
@@ -187,6 +273,24 @@ many_tokens = rule(
     cases=Batches(ANY_ROW, tokens=(65, 64, 133, 256), cpu_tokens=(65,), cpu_k=0),
     needs=[rows_over(64)],
     weight=0.1,
+)
+
+prefill_tokens = rule(
+    "attention.prefill-tokens",
+    "required",
+    "Batches as large as a prefill's are right, to the last token.",
+    run=at_full_size,
+    cases=Batches(
+        ANY_ROW,
+        tokens=(257, 1025, 2048),
+        soak_tokens=(4097, 8192, 16384),
+        cpu_tokens=(257, 513),
+        most_k=192,
+        cpu_k=0,
+        wide=True,
+    ),
+    needs=[rows_over(256)],
+    weight=0.05,
 )
 
 

@@ -21,7 +21,7 @@ from pytest_dsv4.contracts.metadata.strategies import (
     then,
     with_table,
 )
-from pytest_dsv4.contracts.standard import in_a_graph, rule, standard_clauses
+from pytest_dsv4.contracts.standard import at_full_size, in_a_graph, rule, standard_clauses
 from pytest_dsv4.core.clauses import Scope, allows, claims, feature, graphs
 
 if TYPE_CHECKING:
@@ -94,6 +94,32 @@ block_table = rule(
     needs=[feature("block_table")],
 )
 
+block_sizes = rule(
+    "metadata.block-sizes",
+    "required",
+    "With blocks of 64 or 128 tokens, a token has every block of its request.",
+    cases=Decodes(
+        one(batches.filled, batches.ragged), shortest=257, tabled=True, small_blocks=True
+    ),
+    needs=[feature("block_table"), limits.small_blocks],
+    weight=0.25,
+)
+
+many_requests = rule(
+    "metadata.many-requests",
+    "required",
+    "Batches of up to 2,048 requests are right, to the last token.",
+    run=at_full_size,
+    cases=Decodes(
+        one(batches.filled, batches.ragged),
+        longest=(700, 5000),
+        slots=(1025, 257, 512, 1024, 2048),
+        cpu_slots=(1025, 512),
+        at_request_limit=True,
+    ),
+    weight=0.1,
+)
+
 
 # Padding
 
@@ -139,6 +165,16 @@ token_padding = rule(
     cases=Decodes(one(batches.bucketed)),
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
+)
+
+added_tokens = rule(
+    "metadata.added-tokens",
+    "required",
+    "After uniform requests, each token that data parallelism adds gets a length too, of 0.",
+    cases=Decodes(one(batches.with_added_tokens), least_next_n=2),
+    pinned=examples(example(2, ([10], [2], 4))),
+    needs=[limits.pads_with_one, allows("token_padding"), allows("bucket_padding")],
+    weight=0.5,
 )
 
 large_buckets = rule(

@@ -2,7 +2,8 @@
 
 An expert's score is `sqrt(softplus(logit))`, and its key is the score plus the bias. Each row takes
 the `top_k` experts with the largest keys, in any order. Their weights are their scores over the
-sum of those scores, times `scale`.
+sum of those scores, times `scale`. With a hash table, the experts are those that it lists for the
+row's token, and the bias plays no part.
 
 Ids and weights are checked against the rounding interval of an honest fp32 router, and packed words
 exactly. No input may be written.
@@ -31,6 +32,7 @@ from pytest_dsv4.contracts.router.strategies import (
     v4,
 )
 from pytest_dsv4.contracts.standard import (
+    at_full_size,
     by_the_tie_rule,
     each_matches,
     right,
@@ -55,8 +57,9 @@ top_experts = rule(
     "router.top-experts",
     "required",
     "Each row takes the experts with the largest keys.",
-    cases=Batches(one_of(BENIGN, rows.sunken), any_features=True),
+    cases=Batches(one_of(BENIGN, rows.sunken), any_features=True, hashed=False),
     pinned=examples(v4(Row("noise", 2), count=6)),
+    needs=[limits.by_score],
 )
 
 weights = rule(
@@ -72,6 +75,7 @@ bias = rule(
     "The bias steers which experts are taken, and never reaches their weights.",
     cases=Batches(rows.small, ("noise", "steps", "negative")),
     pinned=examples(v4(Row("noise", 2), bias="noise")),
+    needs=[limits.by_score],
 )
 
 bias_precision = rule(
@@ -80,16 +84,17 @@ bias_precision = rule(
     "An fp32 bias counts in full. Between 6.8 and 7.1, bf16 has only ten values.",
     cases=Batches(one_of(rows.few_values, rows.small), ("narrow",)),
     pinned=examples(v4(Row("few"), bias="narrow")),
-    needs=[limits.float32_bias],
+    needs=[limits.by_score, limits.float32_bias],
 )
 
 ties = rule(
     "router.ties",
     "required",
     "When keys tie, each slot still gets an expert of its own, and no better one is left.",
-    cases=Batches(TIES, EVEN_BIASES, any_features=True),
+    cases=Batches(TIES, EVEN_BIASES, any_features=True, hashed=False),
     pinned=examples(v4(Row("tied", band=384)), v4(Row("tied", above=5, band=2))),
     weight=1.5,
+    needs=[limits.by_score],
 )
 
 bias_ties = rule(
@@ -99,6 +104,7 @@ bias_ties = rule(
     cases=Batches(rows.evened_by_bias, ("offset",), beside=rows.evened_by_bias),
     pinned=examples(v4(Row("offset", above=5, band=2), bias="offset")),
     weight=0.5,
+    needs=[limits.by_score],
 )
 
 near_ties = rule(
@@ -108,6 +114,7 @@ near_ties = rule(
     cases=Batches(rows.near_ties, ("zero", "zero", "constant")),
     pinned=examples(*(v4(Row("near", 1, 3, 8, ulps), count=4) for ulps in (1, 128))),
     weight=1.5,
+    needs=[limits.by_score],
 )
 
 bfloat16 = rule(
@@ -121,7 +128,7 @@ bfloat16 = rule(
 
 low_logits = rule(
     "router.low-logits",
-    "hardened",
+    "required",
     "Rows far below 0 keep their order and their weights, where `log(1 + exp(x))` loses both.",
     cases=Batches(rows.low, ("zero", "zero", "noise")),
     pinned=examples(v4(Row("ramp", -21, 8)), RouterCase(1, 4, 2, (Step((Row("ramp", -21, 4),)),))),
@@ -167,6 +174,7 @@ extreme_bias = rule(
     "hardened",
     "A finite bias of any size orders the experts, and beats any filler.",
     cases=Batches(BENIGN, ("lowest", "huge", "lowest")),
+    needs=[limits.by_score],
 )
 
 non_finite_bias = rule(
@@ -174,8 +182,17 @@ non_finite_bias = rule(
     "hardened",
     "An infinite bias ranks as infinite. With NaN, rows hold distinct experts that exist.",
     cases=Batches(BENIGN, ("minus-inf", "nan", "plus-inf", "minus-inf")),
-    needs=[allows("non_finite")],
+    needs=[limits.by_score, allows("non_finite")],
     weight=1.5,
+)
+
+hash_routing = rule(
+    "router.hash",
+    "required",
+    "With a hash table, a row takes its token's experts, and weighs them by their own scores.",
+    cases=Batches(one_of(BENIGN, rows.sunken), ("noise",), hashed=True, any_features=True),
+    needs=[feature("hash_table")],
+    weight=0.5,
 )
 
 
@@ -184,7 +201,7 @@ non_finite_bias = rule(
 
 odd_experts = rule(
     "router.odd-experts",
-    "required",
+    "hardened",
     "With an odd number of experts, none is lost, and no lane past the last is taken.",
     cases=Batches(one_of(rows.small, TIES), ("negative", "zero", "noise"), odd=True),
     needs=[limits.odd_experts],
@@ -202,6 +219,22 @@ many_rows = rule(
     ),
     needs=[rows_over(32)],
     weight=0.125,
+)
+
+prefill_rows = rule(
+    "router.prefill-rows",
+    "required",
+    "So are those of more than 4,096 rows, up to the largest chunk that engines prefill.",
+    run=at_full_size,
+    cases=Batches(
+        TIE_HEAVY,
+        row_counts=(16384, 4097, 8192, 16383),
+        cpu_row_counts=(8193,),
+        any_features=True,
+        wide=True,
+    ),
+    needs=[rows_over(4096)],
+    weight=0.05,
 )
 
 padded_rows = rule(
@@ -256,7 +289,7 @@ def pdl_wait(router: Trial[RouterCase, Routing]) -> None:
     "router.pdl-bias",
     "claimed",
     cases=UNEQUAL,
-    needs=[claims("produced_bias"), gpu, graphs],
+    needs=[limits.by_score, claims("produced_bias"), gpu, graphs],
     weight=0.5,
 )
 def pdl_bias(router: Trial[RouterCase, Routing]) -> None:
@@ -271,7 +304,7 @@ tie_rule = rule(
     run=by_the_tie_rule,
     cases=Batches(TIES, EVEN_BIASES, any_dtypes=True),
     pinned=examples(v4(Row("tied", band=384)), replace(v4(Row("noise", 2)), dtype="bfloat16")),
-    needs=[claims("ties")],
+    needs=[limits.by_score, claims("ties")],
 )
 
 bias_tie_rule = rule(
@@ -281,7 +314,7 @@ bias_tie_rule = rule(
     run=by_the_tie_rule,
     cases=Batches(rows.evened_by_bias, ("far-offset",), beside=rows.evened_by_bias),
     pinned=examples(v4(Row("offset", above=5, band=2), bias="far-offset", count=8)),
-    needs=[claims("ties")],
+    needs=[limits.by_score, claims("ties")],
 )
 
 

@@ -9,22 +9,26 @@ and a write to anything but `out` is a violation.
 
 from __future__ import annotations
 
+from collections.abc import Iterable
+
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.standard import by_the_tie_rule, rule, standard_clauses
+from pytest_dsv4.contracts.standard import at_full_size, by_the_tie_rule, rule, standard_clauses
 from pytest_dsv4.contracts.topk import KERNEL, limits, rows
-from pytest_dsv4.contracts.topk.cases import Row
+from pytest_dsv4.contracts.topk.cases import Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout
 from pytest_dsv4.contracts.topk.strategies import (
     STANDARD_CASES,
     TIE_AT_RANK_K,
     Batches,
     Example,
+    Grouped,
     Interleaved,
     Oversized,
+    Prefills,
     examples,
     overrun,
 )
-from pytest_dsv4.core.clauses import allows, claims, feature, rows_over, takes
+from pytest_dsv4.core.clauses import Scope, allows, claims, feature, rows_over, takes
 
 STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 
@@ -71,13 +75,28 @@ plateaus = rule(
     ),
 )
 
+masked_scores = rule(
+    "topk.masked-scores",
+    "required",
+    "A row is exact with 16,384 finite scores in blocks of 8 among -inf, or with its last at +inf.",
+    cases=Batches(
+        one_of(rows.masked, rows.masked, rows.masked, rows.with_newest_pinned),
+        lengths=(40000, 131072, 20000, 262144, 2**20),
+        cpu_lengths=(40000, 24000),
+        cpu_row_counts=(1, 2),
+    ),
+    pinned=examples(
+        Example(512, [Row(131072, "masked", 16384, place="blocks")]),
+        Example(512, [Row(131072, "masked", 100, 16284, "blocks")]),
+    ),
+    needs=[allows("infinite_scores")],
+    weight=0.5,
+)
+
 infinite_scores = rule(
     "topk.infinite-scores",
-    "required",
-    """Inside a row, +inf is taken first, and -inf is a score like any other.
-
-    Engines mask candidates with -inf and pin the newest block with +inf.
-    """,
+    "hardened",
+    "Inside a row, +inf is taken first, and -inf is taken where fewer than k scores are finite.",
     cases=Batches(rows.infinite),
     pinned=examples(
         Example(512, [Row(1000, "minus-inf", above=100)]),
@@ -96,7 +115,7 @@ extreme_scores = rule(
 
 nan_scores = rule(
     "topk.nan-scores",
-    "hardened",
+    "required",
     "A row with NaN yields distinct indices of its own, or -1. The other rows stay exact.",
     cases=Batches(rows.with_nan),
     pinned=examples(Example(512, [Row(4096, "nan", above=100), Row(4096)])),
@@ -194,6 +213,11 @@ length_past_bound = rule(
 # Batches and buffers
 
 
+def past_12288_rows(scope: Scope) -> Iterable[TopkCase]:
+    on_gpu = examples(Example(512, [Row(640), Row(600), Row(5)], Layout(batch=12289)))
+    return on_gpu(scope) if scope.device == "cuda" else ()  # on a CPU it is the first case drawn
+
+
 many_rows = rule(
     "topk.many-rows",
     "required",
@@ -204,6 +228,49 @@ many_rows = rule(
     pinned=examples(Example(512, [Row(600), Row(7), Row(0)] * 11)),
     needs=[rows_over(32)],
     weight=0.25,
+)
+
+prefill_rows = rule(
+    "topk.prefill-rows",
+    "required",
+    "Batches as large as a prefill's, on either side of 12,288 rows, are exact.",
+    run=at_full_size,
+    cases=Prefills(
+        one_of(rows.full, rows.noise),
+        batches=(12289, 129, 1000, 2048, 8192, 12288, 16384),
+        cpu_batches=(12289, 2048),
+        lengths=(0, 2048, 4096),
+        soak_lengths=(16384, 65536, 2**20),
+        min_widths=(0,),
+        any_features=True,
+    ),
+    pinned=past_12288_rows,
+    needs=[rows_over(128)],
+    weight=0.1,
+)
+
+grouped_lengths = rule(
+    "topk.grouped-lengths",
+    "required",
+    "With lengths of [requests, next_n], each row has the one at its own place.",
+    cases=Grouped(
+        rows.long, row_counts=(2, 6, 12, 24, 48, 96), cpu_row_counts=(2, 6), cpu_lengths=(3000,)
+    ),
+    needs=[feature("next_n")],
+    weight=0.25,
+)
+
+dirty_workspace = rule(
+    "topk.dirty-workspace",
+    "required",
+    "The result is exact whatever other kernels left in the workspace.",
+    cases=Batches(
+        one_of(rows.full, rows.full, rows.close, rows.benign),
+        litters=("counts", "ones", "noise"),
+        steps=(1, 2),
+    ),
+    needs=[feature("workspace")],
+    weight=0.5,
 )
 
 long_short_long = rule(

@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Collection
 from typing import Any
 
 import torch
 
-from pytest_dsv4.contracts.kernel import Buffer, Kernel, Reads, Updates, shape_of
+from pytest_dsv4.contracts.kernel import Buffer, Kernel, Reads, Scratch, Updates, shape_of
 from pytest_dsv4.harness.run import memory
 from pytest_dsv4.harness.run.guards import Guarded, check_all
 
@@ -15,9 +16,11 @@ Tensors = dict[str, torch.Tensor]
 
 
 class Buffers:
-    def __init__(self, kernel: Kernel, case: Any, device: torch.device) -> None:
+    def __init__(
+        self, kernel: Kernel, case: Any, device: torch.device, features: Collection[str] = ()
+    ) -> None:
         self.kernel, self.case, self.device = kernel, case, device
-        self.roles = {name: role for name, role in kernel.buffers.items() if role.when(case)}
+        self.roles = kernel.given(case, features)
         self.guarded = {name: self._allocate(name, role) for name, role in self.roles.items()}
         self.staged: Tensors = {name: buffer.staged for name, buffer in self.guarded.items()}
         """What the target sees once it is published, and what else `values` leaves the oracle."""
@@ -42,7 +45,7 @@ class Buffers:
         inputs: dict[str, object] = {**dict.fromkeys(self.kernel.buffers), "device": self.device}
         inputs.update((name, value(self.case)) for name, value in self.kernel.fixed.items())
         for name, buffer in self.guarded.items():
-            inputs[name] = buffer.tensor if self.roles[name].axes else buffer.tensor[0]
+            inputs[name] = buffer.given if self.roles[name].axes else buffer.tensor[0]
         for name, size in self.sizes(self.step).items():
             inputs[name] = self.guarded[name].tensor[:size] if name in self.guarded else size
         return inputs
@@ -69,7 +72,10 @@ class Buffers:
         device = torch.device("cpu") if getattr(role, "on_host", False) else self.device
         memory.reserve(3 * bytes_of(role, case), device)  # it, its twin, and masks to compare them
         fill = fill(case) if callable(fill) else fill
-        return Guarded(name, shape, _dtype(role, case), device, fill, row, writable, column)
+        dtype, before = _dtype(role, case), role.rows_before(case)
+        guarded = Guarded(name, shape, dtype, device, fill, row, writable, column, before)
+        guarded.scratch = isinstance(role, Scratch)
+        return guarded
 
 
 def bytes_of(role: Buffer, case: Any) -> int:

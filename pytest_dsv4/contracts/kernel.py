@@ -13,11 +13,13 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
+from operator import attrgetter
 from typing import Any, Literal
 
 from pytest_dsv4.core.contracts import Case, Contract
+from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.targets import Keywords, Target
 from pytest_dsv4.core.validation import require
 
@@ -29,7 +31,7 @@ POISON = -0x5A5A5A5B
 class Buffer:
     """A tensor that the target is given. Each function takes the case."""
 
-    axes: str
+    axes: str | Callable[[Any], str]
     """Attributes of the case, or numbers, as in "tokens heads 512"."""
     dtype: str | Callable[[Any], str]
     fill: float | Callable[[Any], float] = 0
@@ -43,6 +45,10 @@ class Buffer:
     """In other cases the target gets None."""
     in_use: Callable[[Any, int], int] | None = None
     """For a case and a step, how many of its first rows the target gets."""
+    rows_before: Callable[[Any], int] = lambda case: 0
+    """Rows that the target gets ahead of these, and that hold nothing."""
+    on_request: bool = False
+    """Given, in every case, to a target that names it. It is no part of a case's digest."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,6 +58,11 @@ class Reads(Buffer):
     planned: bool | Callable[[Any], bool] = False
     """Written before a replay, where `plan` can read it. A function takes the keywords."""
     on_host: bool = False
+
+
+@dataclass(frozen=True)
+class Scratch(Reads):
+    """The target's to overwrite. Before each call it holds what was staged."""
 
 
 @dataclass(frozen=True)
@@ -68,8 +79,23 @@ class Updates(Buffer):
 
 
 @dataclass(frozen=True)
+class Form:
+    """What the kernel that reads a result needs of it. Each row must be contiguous."""
+
+    dtypes: Callable[[Any], tuple[str, ...]]
+    """Takes the keywords."""
+    rows_apart: bool = False
+    """Whether that kernel takes a stride between rows."""
+    alignment: int = 1
+    """Of each row, in bytes."""
+
+
+@dataclass(frozen=True)
 class Returns:
-    """Read inside the graph, at the address that was captured."""
+    """Read inside the graph, at the address that was captured.
+
+    Where the target is given a buffer of the same name, that is the result instead.
+    """
 
     axes: str | None
     """None for any shape."""
@@ -77,6 +103,7 @@ class Returns:
     optional: bool = False
     kept: bool = False
     """The target may keep its memory. Otherwise that is spoilt once it has been read."""
+    form: Form | None = None
 
 
 @dataclass(frozen=True)
@@ -87,6 +114,7 @@ class KernelKeywords(Keywords):
     max_rows: int = 2**31
     empty_batches: bool = True
     contiguous: bool = False
+    converted: bool = False
     # Claims.
     repeatable: bool = False
     independent_rows: bool = False
@@ -114,7 +142,9 @@ class Kernel:
     stepwise: Mapping[str, Callable[[Any, int], object]] = field(default_factory=dict)
     """Those that depend on the step too. A graph is captured for each set of their values."""
     features: tuple[str, ...] = ()
+    later: tuple[str, ...] = ()
     keywords: type[Keywords] = KernelKeywords
+    shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
     rows: str = "rows"
     """What a batch is made of."""
     row_inputs: tuple[str, ...] = ()
@@ -127,6 +157,14 @@ class Kernel:
         """The buffer, if there is one, that a target may return in place of writing it."""
         return [name for name, role in self.buffers.items() if getattr(role, "or_returned", False)]
 
+    def given(self, case: Case, features: Collection[str] = ()) -> dict[str, Buffer]:
+        """The buffers that a target with these features gets for this case."""
+        return {
+            name: role
+            for name, role in self.buffers.items()
+            if (name in features if role.on_request else role.when(case))
+        }
+
     def contract(self) -> Contract:
         fixed = (*self.fixed, "device")
         return Contract(
@@ -134,7 +172,9 @@ class Kernel:
             inputs=(*self.buffers, *self.stepwise, *fixed),
             fixed_inputs=fixed,
             features=self.features,
+            later=self.later,
             keywords=self.keywords,
+            shapes_of=self.shapes_of,
             case=self.case,
             trial="pytest_dsv4.contracts.trial:Trial",
             refusal=self.refusal,
@@ -150,5 +190,6 @@ def find_kernel(contract: str) -> Kernel | None:
     return vars(importlib.import_module(f"{__package__}.{contract}")).get("KERNEL")
 
 
-def shape_of(axes: str, case: Case) -> tuple[int, ...]:
-    return tuple(int(axis) if axis.isdecimal() else getattr(case, axis) for axis in axes.split())
+def shape_of(axes: str | Callable[[Any], str], case: Case) -> tuple[int, ...]:
+    names = (axes(case) if callable(axes) else axes).split()
+    return tuple(int(name) if name.isdecimal() else attrgetter(name)(case) for name in names)

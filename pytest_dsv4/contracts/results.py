@@ -8,14 +8,14 @@ from collections.abc import Collection
 import torch
 
 from pytest_dsv4.contracts.buffers import Buffers, Tensors
-from pytest_dsv4.contracts.kernel import Kernel, Reads, shape_of
+from pytest_dsv4.contracts.kernel import Reads, shape_of
 from pytest_dsv4.core.errors import AdapterError, Violation
 
 
 def take_outputs(buffers: Buffers, returned: object, named: Collection[str]) -> Tensors:
     """Copies of all that a call produced, by a target that takes `named`. It runs in the graph."""
     kernel = buffers.kernel
-    tensors = _named(kernel, returned) if kernel.returns else _instead(buffers, returned, named)
+    tensors = by_name(buffers, returned) if kernel.returns else _instead(buffers, returned, named)
     for name, tensor in tensors.items():
         if tensor.device.type != buffers.device.type:
             raise AdapterError(f"{name} is on {tensor.device}, and the inputs are not")
@@ -61,8 +61,11 @@ def _instead(buffers: Buffers, returned: object, named: Collection[str]) -> Tens
     return {}
 
 
-def _named(kernel: Kernel, returned: object) -> Tensors:
-    roles = kernel.returns
+def by_name(buffers: Buffers, returned: object) -> Tensors:
+    kernel = buffers.kernel
+    roles = {name: role for name, role in kernel.returns.items() if name not in buffers.roles}
+    if not roles:
+        return {}
     parts = (
         tuple(returned) if isinstance(returned, tuple | list) and len(roles) > 1 else (returned,)
     )

@@ -26,6 +26,7 @@ from pytest_dsv4.core.clauses import (
     strided,
 )
 from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.cpu import refusing
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.trial import Trial
@@ -45,6 +46,8 @@ class Cases:
     """In place of the usual, where the contract's keywords differ."""
     level: Level | None = None
     name: str | None = None
+    sent_by: str | None = None
+    """Who sends such input, if that is not every caller of the kernel."""
 
 
 def eagerly(trial: Any) -> None:
@@ -60,6 +63,17 @@ def in_a_graph(trial: Any) -> None:
 def on_a_busy_stream(trial: Trial[Any, Any]) -> None:
     for result in trial.behind_a_slow_producer():
         result.expect_right()
+
+
+def at_full_size(trial: Trial[Any, Any]) -> None:
+    with refusing.no_launches("this size would take Triton's interpreter minutes"):
+        eagerly(trial)
+
+
+def _in_a_usable_form(trial: Trial[Any, Any]) -> None:
+    for result in trial.eager():
+        result.expect_right()
+        trial.expect_usable()
 
 
 def by_the_tie_rule(trial: Trial[Any, Any]) -> None:
@@ -109,6 +123,15 @@ def _rows_are_independent(trial: Trial[Any, Any]) -> None:
         raise Violation("wrong", str(difference), "follows-other-rows") from None
 
 
+def _returning(names: Sequence[str]) -> Need:
+    def need(scope: Scope) -> str | None:
+        if given := sorted(scope.target.features & {*names}):
+            return f"writes into {given[0]}, whose form is the caller's"
+        return "declares converted=True" if vars(scope.target.keywords)["converted"] else None
+
+    return need
+
+
 @dataclass(frozen=True)
 class _Standard:
     text: str
@@ -129,6 +152,7 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
         f"no-{rows}": _Standard(
             f"A batch of no {rows} gives a result of no {rows}, and no error.",
             limits=[allows("empty_batches")],
+            level="hardened",
         ),
         "current-stream": _Standard(
             "The work is ordered on the current stream: after its producer, before its consumer.",
@@ -144,6 +168,9 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
     if views:
         text = f"A strided view is taken by its strides, which may be odd: {views}."
         implied["strides"] = _Standard(text, limits=[strided, rows_over(1)])
+    if formed := [name for name, role in kernel.returns.items() if role.form]:
+        text = "The next kernel can read the result as it is: its dtype, layout and alignment."
+        implied["result-form"] = _Standard(text, _in_a_usable_form, [_returning(formed)])
     if any(role.far_apart for role in roles.values()):
         text = "Rows that start 2^31 elements or more into a buffer are right."
         implied["huge-offsets"] = _Standard(text, eagerly, [soak, gpu], [strided, rows_over(8)])
@@ -161,16 +188,24 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
     return implied
 
 
-def standard_clauses(kernel: Kernel, given: Mapping[str, Cases]) -> list[Clause]:
-    """None can be left out: `given` has the cases for each, in the order in which they run."""
+def standard_clauses(kernel: Kernel, given: Mapping[str, Cases], sent_by: str = "") -> list[Clause]:
+    """None can be left out: `given` has the cases for each, in the order in which they run.
+
+    `sent_by` names the kernel's callers in the engines.
+    """
     implied = _implied_by(kernel)
     if given.keys() != implied.keys():
         raise TypeError(f"{kernel.name} needs cases for exactly these: {', '.join(implied)}")
+
+    def text_of(name: str, own: Cases) -> str:
+        caller = (own.level or implied[name].level) == "required" and (own.sent_by or sent_by)
+        return f"{implied[name].text}\n\nSent by {caller}." if caller else implied[name].text
+
     return [
         rule(
             f"{kernel.name}.{own.name or name}",
             own.level or implied[name].level,
-            implied[name].text,
+            text_of(name, own),
             run=implied[name].body,
             cases=own.cases,
             pinned=own.pinned,

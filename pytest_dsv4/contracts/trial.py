@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
 
 import torch
 
+from pytest_dsv4.contracts import forms
 from pytest_dsv4.contracts.buffers import Buffers, Tensors
 from pytest_dsv4.contracts.kernel import Updates, find_kernel
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.results import expect_shapes, take_outputs
-from pytest_dsv4.harness.run import graphs
+from pytest_dsv4.harness.run import graphs, memory
 from pytest_dsv4.harness.run.subject import Subject
 
 CaseType = TypeVar("CaseType")
@@ -30,7 +32,7 @@ class Trial(Generic[CaseType, Result]):
         assert kernel is not None
         self.case, self.subject = case, subject
         self.keywords: Any = subject.target.keywords
-        self.buffers = buffers = Buffers(kernel, case, subject.device)
+        self.buffers = buffers = Buffers(kernel, case, subject.device, subject.target.features)
         self.steps = range(len(buffers.case.steps))
         self.outputs: Tensors = {}
         # As in an engine, the planned are written before a replay, and the produced inside it.
@@ -38,6 +40,7 @@ class Trial(Generic[CaseType, Result]):
         self._produced = [name for name in buffers.roles if name not in self.planned]
         for name in getattr(self.keywords, "clobbers", ()):
             buffers.guarded[name].scratch = True
+        self._layouts: dict[str, forms.Layout] = {}
         self._chosen: dict[str, object] = {}
         self._start()
 
@@ -92,11 +95,19 @@ class Trial(Generic[CaseType, Result]):
 
         return call
 
+    def expect_usable(self) -> None:
+        """What the last eager call returned has the form that the next kernel needs."""
+        forms.expect_usable(self.buffers.kernel, self._layouts, self.keywords, self._when("step"))
+
     def given(self, **inputs: object) -> Trial[CaseType, Result]:
         """For the calls from now on: those of these optional inputs that the target supports."""
         features = self.subject.target.features
         self._chosen.update((name, value) for name, value in inputs.items() if name in features)
         return self
+
+    def on_rationed_memory(self) -> AbstractContextManager[None]:
+        """Around the calls of a case that has a vast buffer."""
+        return memory.rationed(self.subject.device)
 
     def on(self, case: CaseType) -> Trial[CaseType, Result]:
         """The same target, on another case."""
@@ -149,6 +160,7 @@ class Trial(Generic[CaseType, Result]):
         with self.subject.running():
             self._target.plan(inputs)
             returned = self._target(inputs)
+        self._layouts = forms.layouts_of(self.buffers, returned)
         self._take(returned)
 
     def _take(self, returned: object) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.validation import require
 
@@ -21,7 +22,7 @@ if TYPE_CHECKING:
 Level = Literal["required", "hardened", "claimed"]
 LEVELS: dict[Level, str] = {
     "required": "input that a serving engine produces",
-    "hardened": "input that only a fault upstream produces",
+    "hardened": "input that only a fault upstream produces, or that its callers never send",
     "claimed": "runs where the target claims it",
 }
 
@@ -33,6 +34,8 @@ class Scope:
     target: Target
     device: Device
     profile: str
+    model: Model | None = None
+    """If there is one, the target's limits are already kept to its shapes."""
 
 
 Need = Callable[[Scope], "str | None"]
@@ -61,6 +64,10 @@ class Clause:
     @property
     def rule(self) -> str:
         return " ".join(self.text.split("\n\n")[0].split())
+
+    def level_on(self, target: Target) -> Level:
+        unsent = self.level == "required" and self.id in target.keywords.hardened
+        return "hardened" if unsent else self.level
 
     def saying(self, text: str) -> Clause:
         return replace(self, text=text)
@@ -151,7 +158,7 @@ def allows(keyword: str) -> Need:
 
 def rows_over(count: int) -> Need:
     def need(scope: Scope) -> str | None:
-        most = vars(scope.target.keywords)["max_rows"]
+        most = vars(scope.target.keywords.widest(scope.target))["max_rows"]
         return None if most > count else f"declares max_rows={most}"
 
     return need

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from typing import Any, Protocol
 
 from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.core.targets import Keywords, Target
 
@@ -44,6 +45,10 @@ class Contract:
     """The inputs that a class target's `__init__` may name."""
     features: tuple[str, ...] = ()
     """The optional inputs. Naming one turns its clauses on."""
+    later: tuple[str, ...] = ()
+    """The inputs that came after the contract's first release."""
+    shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
+    """The limits that keep a target to one model's shapes."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
     stages: tuple[str, ...] = ()

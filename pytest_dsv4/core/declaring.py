@@ -73,9 +73,14 @@ def declared(code: object) -> Target:
     raise BadInput(f'{code!r} is not a target; mark it with @dsv4.target("topk"), or the like')
 
 
-def named_inputs(function: Callable[..., Any], valid: Sequence[str], bound: bool) -> list[str]:
-    """The inputs that `function` asks for. `bound` skips `self`."""
-    names = []
+def named_inputs(
+    function: Callable[..., Any], valid: Sequence[str], later: Sequence[str], bound: bool
+) -> list[str]:
+    """The inputs that `function` asks for. `bound` skips `self`.
+
+    A parameter with a default may be older than the `later` inputs, and so mean something else.
+    """
+    names, first = [], [name for name in valid if name not in later]
     for parameter in list(inspect.signature(function).parameters.values())[bound:]:
         name = parameter.name
         if parameter.kind not in (parameter.POSITIONAL_OR_KEYWORD, parameter.KEYWORD_ONLY):
@@ -83,24 +88,28 @@ def named_inputs(function: Callable[..., Any], valid: Sequence[str], bound: bool
                 f"inputs are passed by name, so {name!r} cannot be variadic or positional-only; "
                 f"valid: {', '.join(valid)}"
             )
-        if name in valid:
+        if name in first or (name in valid and _is_unset(parameter)):
             names.append(name)
         # `row_start=None` would quietly turn clauses off; `block=128` is the author's own.
-        elif parameter.default is parameter.empty or difflib.get_close_matches(name, valid, 1, 0.8):
+        elif parameter.default is parameter.empty or difflib.get_close_matches(name, first, 1, 0.8):
             raise BadInput(unknown("input", name, valid))
     return names
 
 
+def _is_unset(parameter: inspect.Parameter) -> bool:
+    return parameter.default is None or parameter.default is parameter.empty
+
+
 def inputs_by_method(code: Callable[..., Any], contract: Contract) -> dict[str, list[str]]:
     if not inspect.isclass(code):
-        return {"__call__": named_inputs(code, contract.inputs, bound=False)}
+        return {"__call__": named_inputs(code, contract.inputs, contract.later, bound=False)}
     named = {}
     for method in ("__init__", "plan", "__call__"):
         if any(method in vars(base) for base in code.__mro__[:-1]):
             valid = contract.fixed_inputs if method == "__init__" else contract.inputs
             try:
                 bound = inspect.isfunction(inspect.getattr_static(code, method))
-                named[method] = named_inputs(getattr(code, method), valid, bound)
+                named[method] = named_inputs(getattr(code, method), valid, contract.later, bound)
             except BadInput as problem:
                 raise BadInput(f"{method}: {problem}") from None
     if "__call__" not in named:
@@ -131,4 +140,5 @@ def _describe(
         keywords=keywords,
         code=f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', label)}",
         methods=tuple((method, tuple(names)) for method, names in methods.items()),
+        stated=frozenset(given),
     )

@@ -3,10 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import get_args
 
 from pytest_dsv4.core.contracts import contract_names, find_contract
 from pytest_dsv4.core.declaring import attach, declaration
-from pytest_dsv4.core.targets import Fault, Keywords, Target
+from pytest_dsv4.core.targets import Fault, Keywords, Serves, Target
 from pytest_dsv4.core.validation import build, require
 
 
@@ -42,6 +43,7 @@ def chain(stages: Sequence[object], name: str | None, fault: Fault | None = None
         "capturable": all(k.capturable for k in each),
         "unavailable": next(filter(None, (k.unavailable for k in each)), None),
         "version": ", ".join(dict.fromkeys(k.version for k in each if k.version)) or None,
+        "serves": max((k.serves for k in each), key=(*get_args(Serves), None).index),
         "path": ", then ".join(target.keywords.path or target.name for target in targets),
     }
     described = Target(

@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import dataclasses
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, TypeVar
+from typing import Any, ClassVar, Literal, TypeVar
 
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.validation import require
 
 Device = Literal["cpu", "cuda"]
+Serves = Literal["default", "fallback", "other-model"]
 K = TypeVar("K", bound="Keywords")
 
 
@@ -26,6 +28,12 @@ class Keywords:
     version: str | None = None
     path: str | None = None
     simulated: str | None = None
+    serves: Serves | None = None
+    hardened: tuple[str, ...] = ()
+    """The `required` clauses whose input this target's own callers never send."""
+
+    WIDER: ClassVar[Mapping[str, Any]] = {}
+    """How far the clauses on engines' largest and smallest shapes go, past a limit's default."""
 
     def __post_init__(self) -> None:
         require(self.devices, "devices must not be empty")
@@ -38,6 +46,12 @@ class Keywords:
     def of(cls: type[K], target: Target) -> K:
         assert isinstance(target.keywords, cls)
         return target.keywords
+
+    @classmethod
+    def widest(cls: type[K], target: Target) -> K:
+        """With each limit that the target left unsaid as wide as it can be."""
+        unsaid = {name: value for name, value in cls.WIDER.items() if name not in target.stated}
+        return dataclasses.replace(cls.of(target), **unsaid)
 
 
 @dataclass(frozen=True)
@@ -70,8 +84,11 @@ class Target:
     attribute: str = ""
     stages: tuple[Target, ...] = ()
     """For a pipeline, the targets that it chains."""
+    stated: frozenset[str] = frozenset()
+    """The keywords that it gave, be it with their defaults."""
 
     def declared(self) -> dict[str, object]:
-        """The keywords that differ from their defaults."""
+        """The keywords that make a difference."""
         values = {f: getattr(self.keywords, f.name) for f in dataclasses.fields(self.keywords)}
-        return {field.name: value for field, value in values.items() if value != field.default}
+        narrowing = self.stated & self.keywords.WIDER.keys()
+        return {f.name: v for f, v in values.items() if v != f.default or f.name in narrowing}

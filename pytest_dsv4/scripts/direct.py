@@ -56,8 +56,9 @@ def _write(
     # An adapter that a function made depends on that function's variables.
     if not kernel or (is_adapter and "<locals>" in target.code):
         raise NotPlain
-    given = {name: role for name, role in kernel.buffers.items() if role.when(case)}
-    if sum(bytes_of(role, case) for role in given.values()) > MAX_BYTES:
+    given = kernel.given(case, target.features)
+    is_vast = any(role.rows_before(case) for role in given.values())
+    if is_vast or sum(bytes_of(role, case) for role in given.values()) > MAX_BYTES:
         raise NotPlain
     try:
         assertions = kernel.part("assertions")
@@ -76,7 +77,7 @@ def _write(
         preamble, name = import_lines(target, folders, (*_OWN_NAMES, *local_names))
     written = re.search(rf"\b({'|'.join(given)})\b", result.detail)
     watched = written[0] if written and result.kind == "stray-write" else None
-    shapes, tensors = " has shape " in result.detail, TensorFile(device)
+    shapes, tensors = result.symptom == "shape", TensorFile(device)
     script = Script(name, inspect.isclass(code), plans, assertions, tensors, watched, shapes)
     find_clause(result.clause).body(Rehearsal(case, Subject(target, code, "cpu"), script))
     assertion, body = script.finish()

@@ -51,6 +51,21 @@ class Rehearsal(Trial[Any, Checks]):
         self._results[self.buffers.step] = result = Checks(self, self._script, variables)
         return result
 
+    def expect_usable(self) -> None:
+        for name, role in self.buffers.kernel.returns.items():
+            if form := role.form:
+                variable = self._variables[name]
+                dtypes = ", ".join(f"torch.{dtype}" for dtype in form.dtypes(self.keywords))
+                checks = [f"assert {variable}.dtype in [{dtypes}]"]
+                checks += [f"assert {variable}{'[0]' * form.rows_apart}.is_contiguous()"]
+                aligned = (
+                    f"assert all(row.data_ptr() % {form.alignment} == 0 for row in {variable})"
+                )
+                checks += [aligned] * (form.alignment > 1)
+                if role.optional:
+                    checks = [f"if {variable} is not None:", *indented(checks)]
+                self._script.add(*checks)
+
     def expression(self, name: str) -> str:
         """For an input of the staged step."""
         value, role = self._inputs()[name], self.buffers.roles.get(name)
@@ -156,12 +171,15 @@ class Rehearsal(Trial[Any, Checks]):
     def _noting(self) -> list[str]:
         """Keep what the call may change, and the checks need as it was."""
         asserted = self._script.asserted_names
-        names = [n for n in self._names if n in self._clobbered or f"{n}_before" in asserted]
+        spoilt = [name for name in self._clobbered if name in asserted]
+        names = [n for n in self._names if n in spoilt or f"{n}_before" in asserted]
         names += ["memory"] * (self._script.watched in self._names)
         return [f"{name}_before = {name}.clone()" for name in names]
 
     def _invoking(self, suffix: str = "") -> list[str]:
-        returns = dict(self.buffers.kernel.returns)
+        returns = {
+            n: r for n, r in self.buffers.kernel.returns.items() if n not in self.buffers.roles
+        }
         if self.buffers.kernel.returnable and may_return(self.subject.code):
             returns["returned"] = Returns(None, "integers")
         written = (n for n, role in self.buffers.roles.items() if not isinstance(role, Reads))

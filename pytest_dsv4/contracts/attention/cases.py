@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Literal
 
+from pytest_dsv4.contracts.formats import BESIDE, FORMATS, FormatName
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -15,16 +17,18 @@ Junk = Literal["large", "nan", "none"]
 
 WIDTH = 512
 FP8_WIDTH = 448
-DATA_BYTES, SCALE_BYTES = 576, 8
-SLOT_BYTES = DATA_BYTES + SCALE_BYTES
 PADDED_HEADS = 64
 
-MAX_TOKENS = 256
+MAX_TOKENS = 16384
 MAX_HEADS = 128
-MAX_K = 4096
-MAX_SLOTS = 16384
-MAX_SCORES = 2**25
+MAX_QUERIES = 2**19
+MAX_K = 8320
+MAX_SLOTS = 32768
+MAX_SCORES = 2**28
 MAX_PAGE_SIZE = 1024
+MAX_PAGE_BYTES = 2**28
+MAX_OFFSET = 2**33
+MAX_ROWS = 256
 MAX_STEPS = 8
 
 _PAST: dict[Past, str] = {
@@ -51,6 +55,20 @@ class Row:
         return (
             text if self.length == k else f"length {self.length}: {text}, then {_PAST[self.past]}"
         )
+
+
+@dataclass(frozen=True)
+class ExtraCache:
+    """A second paged cache, with indices of its own. The fields mean what the case's do."""
+
+    k: int
+    slots: int
+    steps: tuple[tuple[Row, ...], ...]
+    page_size: int
+    page_stride: int
+    lengths: bool = False
+    format: FormatName = "v4"
+    first_slot: int = 0
 
 
 @dataclass(frozen=True)
@@ -81,6 +99,12 @@ class AttentionCase:
     """0 for the bf16 cache."""
     page_stride: int = 0
     seed: int = 0
+    format: FormatName = "v4"
+    first_slot: int = 0
+    """The slots before this one only push the others far into the cache."""
+    extra: ExtraCache | None = None
+    strided_out: bool = False
+    """Whether `out`, for a target that takes it, is a slice of a wider buffer."""
 
     def __post_init__(self) -> None:
         require(0 <= self.tokens <= MAX_TOKENS, f"tokens must be 0 to {MAX_TOKENS}")
@@ -88,7 +112,9 @@ class AttentionCase:
         require(1 <= self.heads <= most, f"heads must be 1 to {most}")
         require(1 <= self.k <= MAX_K, f"k must be 1 to {MAX_K}")
         require(2 <= self.slots <= MAX_SLOTS, f"slots must be 2 to {MAX_SLOTS}")
-        scores = self.tokens * self.heads * self.slots
+        queries = self.tokens * self.given_heads
+        require(queries <= MAX_QUERIES, f"tokens x heads must be at most {MAX_QUERIES}")
+        scores = self.tokens * self.heads * (self.slots + (self.extra.slots if self.extra else 0))
         require(scores <= MAX_SCORES, f"tokens x heads x slots must be at most {MAX_SCORES}")
         require(1 <= len(self.steps) <= MAX_STEPS, f"there must be 1 to {MAX_STEPS} steps")
         require(2**-8 <= self.scale <= 1, "scale must be 2^-8 to 1")
@@ -96,22 +122,46 @@ class AttentionCase:
         require(abs(self.shift) <= 1, "shift must be -1, 0 or 1")
         require(0 <= self.seed < 2**32, "seed must be 0 to 2^32 - 1")
         self._check_pages()
+        if self.extra:
+            require(self.page_size and self.extra.page_size, "two caches must both be paged")
+            require(len(self.second.steps) == len(self.steps), "both caches need the same steps")
+            fits = self.extra.format in BESIDE.get(self.format, ())
+            require(fits, f"a {self.extra.format} cache does not go beside a {self.format} one")
         for step in self.steps:
-            require(1 <= len(step) <= MAX_TOKENS, f"a step has 1 to {MAX_TOKENS} rows")
+            require(1 <= len(step) <= MAX_ROWS, f"a step has 1 to {MAX_ROWS} rows")
             for row in step:
                 require(0 <= row.keys <= row.length <= self.k, "a row needs keys <= length <= k")
                 require(self.lengths or row.length == self.k, "with no lengths, each must be k")
                 require(row.keys <= self.pool, "a row has more keys than there are slots for")
 
     def _check_pages(self) -> None:
-        size, least = self.page_size, self.page_size * SLOT_BYTES
+        size, least = self.page_size, self.page_size * self.record_bytes
         require(0 <= size <= MAX_PAGE_SIZE, f"page_size must be 0 to {MAX_PAGE_SIZE}")
         require(not size or self.slots % size == 0, "slots must be a multiple of page_size")
+        require(size or self.format == "v4", "only a paged cache has a format")
+        most = MAX_PAGE_BYTES // self.pages if size else 0
         require(
-            least <= self.page_stride <= 2 * least + 8192 * bool(size)
-            and self.page_stride % 2 == 0,
-            "page_stride must be even, and at least a page's bytes but not far more",
+            least <= self.page_stride <= most and self.page_stride % 2 == 0,
+            f"page_stride must be even and hold a page, with {MAX_PAGE_BYTES} bytes in all at most",
         )
+        require(self.first_slot % (size or 1) == 0, "first_slot must begin a page")
+        offset = self.first_slot // size * self.page_stride if size else self.first_slot * 2 * WIDTH
+        require(0 <= offset <= MAX_OFFSET, f"first_slot must lie 0 to {MAX_OFFSET} bytes in")
+
+    @cached_property
+    def second(self) -> AttentionCase:
+        """The extra cache, as if it were the only one."""
+        assert self.extra
+        return replace(self, **vars(self.extra), extra=None)
+
+    @property
+    def caches(self) -> dict[str, AttentionCase]:
+        """By the prefix of their inputs' names."""
+        return {"": self, "extra_": self.second} if self.extra else {"": self}
+
+    @property
+    def record_bytes(self) -> int:
+        return FORMATS[self.format].record_bytes
 
     @property
     def pool(self) -> int:
@@ -131,22 +181,35 @@ class AttentionCase:
         return by_step("The batch", "token", "keys", keys)
 
     def describe(self) -> str:
-        paged = f"pages of {self.page_size} with stride {self.page_stride}"
         parts = [
             f"{self.tokens} token{'s' * (self.tokens != 1)}",
             f"{self.heads} heads" + f" padded to {PADDED_HEADS}" * self.padded,
             f"k {self.k}, scale {self.scale:.4g}",
-            f"{self.slots} slots of {self.cache} in {paged if self.page_size else 'bf16'}",
+            self._describe_cache(),
             *["NaN in unnamed slots"] * (self.junk == "nan"),
             *[f"queries times 2^{self.sharpness}"] * bool(self.sharpness),
             *[f"scores near {128 * self.shift}"] * bool(self.shift),
             *["a sink"] * self.sink,
             *["strided q and indices"] * self.strided,
+            *["a strided out"] * self.strided_out,
         ]
-        lines = [", ".join(parts)]
+        lines = [", ".join(parts), *self._describe_rows()]
+        if self.extra:
+            lines.append(f"the extra cache: k {self.extra.k}, {self.second._describe_cache()}")
+            lines += self.second._describe_rows()
+        return "\n".join(lines)
+
+    def _describe_cache(self) -> str:
+        kind = "" if self.format == "v4" else f"{self.format} "
+        paged = f"{kind}pages of {self.page_size} with stride {self.page_stride}"
+        first = f" from slot {self.first_slot}" * bool(self.first_slot)
+        return f"{self.slots} slots of {self.cache}{first} in {paged if self.page_size else 'bf16'}"
+
+    def _describe_rows(self) -> list[str]:
+        lines = []
         for number, step in enumerate(self.steps, 1):
             prefix = f"step {number}, " if len(self.steps) > 1 else ""
             for first, row in enumerate(step):
                 who = f"tokens {first}, {first + len(step)}, ..." if step[1:] else "every token"
                 lines.append(f"{prefix}{who}: {row.describe(self.k)}")
-        return "\n".join(lines)
+        return lines

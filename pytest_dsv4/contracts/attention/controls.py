@@ -298,3 +298,166 @@ class KeepsTheFirstCache:
     def __call__(self, q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
         kv = self._converted.setdefault(kv.data_ptr(), kv.clone())
         return reference.attend(q, kv, indices, scale)
+
+
+# Faults in shapes that only some models, or some degrees of parallelism, have
+
+
+def in_torch(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """Right, for the sizes that are too large for Triton's interpreter."""
+    parts = []
+    for queries, rows in zip(q.split(1024), indices.split(1024), strict=True):
+        keys = kv[rows.clamp(min=0).long()].float().where(rows[:, :, None] >= 0, 0)
+        scores = (queries.float() @ keys.mT * scale).where(rows[:, None] >= 0, -torch.inf)
+        parts.append((scores.softmax(2).nan_to_num(nan=0) @ keys).bfloat16())
+    return torch.cat(parts)
+
+
+@control("heads-in-whole-eights", "few-heads")
+def heads_in_whole_eights(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """Its grid is `heads // 8`."""
+    out, done = torch.zeros_like(q), q.shape[1] // 8 * 8
+    out[:, :done] = in_torch(q, kv, indices, scale)[:, :done]
+    return out
+
+
+@control("long-rows-in-whole-512s", "long-rows")
+def long_rows_in_whole_512s(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """Past 1,024 entries it splits a row, and forgets the remainder."""
+    k = indices.shape[1]
+    return in_torch(q, kv, indices[:, : k if k <= 1024 else k // 512 * 512], scale)
+
+
+@control("room-for-4096-keys", "long-rows")
+def room_for_4096_keys(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    return in_torch(q, kv, indices[:, :4096], scale)
+
+
+@control("pages-of-32-taken-for-64", "page-sizes", step="locate")
+@triton.jit
+def pages_of_32_taken_for_64(
+    slots: tl.tensor, page_size: tl.tensor, page_stride: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    return reference.locate(slots, tl.where(page_size == 32, 64, page_size), page_stride)
+
+
+@triton.jit
+def _slots_in_32_bits(
+    row: tl.tensor, entry: tl.tensor, length: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    slots, live = reference.load_slots(row, entry, length)
+    return slots.to(tl.int32), live
+
+
+_wraps = functools.partial(control, step="load_slots")
+slot_offset_wraps = _wraps(
+    "slot-offset-wraps", "huge-offsets", "wrong", "crash", features=("lengths", "sink")
+)(_slots_in_32_bits)
+page_offset_wraps = _wraps(
+    "page-offset-wraps", "huge-offsets", "wrong", "crash", requires="paged_kv"
+)(_slots_in_32_bits)
+
+
+@control("attends-256-tokens", "prefill-tokens")
+def attends_256_tokens(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """A token's number is kept in a byte."""
+    return in_torch(q, kv, indices[torch.arange(len(q), device=q.device) % 256], scale)
+
+
+# Faults with a second cache, and in V4.1's records
+
+_of_two = functools.partial(control, of=reference.attend)
+
+
+@control("one-softmax-for-each-cache", "second-cache")
+def one_softmax_for_each_cache(
+    q: Tensor,
+    paged_kv: Tensor,
+    indices: Tensor,
+    scale: float,
+    extra_paged_kv: Tensor | None,
+    extra_indices: Tensor,
+) -> Tensor:
+    out = reference.attend(q, paged_kv, indices, scale)
+    if extra_paged_kv is None:
+        return out
+    return (out + reference.attend(q, extra_paged_kv, extra_indices, scale)) / 2
+
+
+@control("no-window-no-output", "second-cache")
+def no_window_no_output(
+    q: Tensor,
+    paged_kv: Tensor,
+    indices: Tensor,
+    scale: float,
+    extra_paged_kv: Tensor | None,
+    extra_indices: Tensor | None,
+) -> Tensor:
+    """Takes a token whose first entry is -1 for padding, whatever else it has."""
+    extra = (None, None, None, extra_paged_kv, extra_indices)
+    return reference.attend(q, paged_kv, indices, scale, *extra) * (indices[:, :1, None] >= 0)
+
+
+@control("ignores-the-extra-lengths", "lengths", requires=("extra_paged_kv", "extra_lengths"))
+def ignores_the_extra_lengths(
+    q: Tensor,
+    paged_kv: Tensor,
+    indices: Tensor,
+    scale: float,
+    lengths: Tensor | None,
+    extra_paged_kv: Tensor,
+    extra_indices: Tensor,
+    extra_lengths: Tensor,
+) -> Tensor:
+    extra = (None, None, extra_paged_kv, extra_indices)
+    return reference.attend(q, paged_kv, indices, scale, lengths, *extra)
+
+
+@_of_two("whole-records-read-as-split", "v41-records", step="locate_v41")
+@triton.jit
+def whole_records_read_as_split(
+    slots: tl.tensor,
+    page_size: tl.tensor,
+    page_stride: tl.tensor,
+    VALUES: tl.constexpr,
+    SCALES: tl.constexpr,
+    WHOLE: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:
+    return reference.locate_v41(slots, page_size, page_stride, VALUES, SCALES, False)
+
+
+@_of_two("nibbles-swapped", "v41-records", requires="extra_paged_kv", step="from_e2m1")
+@triton.jit
+def nibbles_swapped(pairs: tl.tensor, column: tl.tensor) -> tl.tensor:
+    return reference.from_e2m1(pairs, column + 1)
+
+
+# Faults in where the result is, and in its form
+
+
+@control("returns-and-leaves-out", "out-buffer")
+def returns_and_leaves_out(
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, out: Tensor
+) -> Tensor:
+    return reference.attend(q, kv, indices, scale)
+
+
+@control("assumes-a-dense-out", "out-buffer", "stray-write")
+def assumes_a_dense_out(q: Tensor, kv: Tensor, indices: Tensor, scale: float, out: Tensor) -> None:
+    reference.attend(q, kv, indices, scale, out=out.as_strided(q.shape, (q[0].numel(), 512, 1)))
+
+
+@control("output-in-float32", "result-form")
+def output_in_float32(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    return reference.attend(q, kv, indices, scale).float()
+
+
+@control("output-by-heads", "result-form")
+def output_by_heads(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    return reference.attend(q, kv, indices, scale).transpose(0, 1).contiguous().transpose(0, 1)
+
+
+@control("output-after-a-header", "result-form")
+def output_after_a_header(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """Carves its output from a workspace, after four bytes of its own."""
+    return q.new_empty(2 + q.numel())[2:].view(q.shape).copy_(in_torch(q, kv, indices, scale))

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -26,24 +27,28 @@ def keys_among(indices: Tensor, lengths: Tensor | None) -> Tensor:
     return (indices >= 0) & (True if lengths is None else entry < lengths[:, None])
 
 
-def keys_named(indices: Tensor, lengths: Tensor | None, slots: int) -> Tensor:
-    """[tokens, slots]: whether the slot is one of the token's keys."""
+def keys_named(indices: Tensor, lengths: Tensor | None, slots: int, first: int = 0) -> Tensor:
+    """[tokens, slots]: whether each slot, from `first` on, is one of the token's keys."""
     named = torch.zeros(len(indices), slots + 1, dtype=torch.bool, device=indices.device)
-    return named.scatter_(1, indices.long().where(keys_among(indices, lengths), slots), True)[
-        :, :slots
-    ]
+    places = (indices.long() - first).where(keys_among(indices, lengths), slots)
+    return named.scatter_(1, places, True)[:, :slots]
 
 
 def judge(call: Call) -> Attended:
     case, inputs, live = call.case, call.inputs, slice(call.case.heads)
+    named = [
+        keys_named(inputs[f"{of}indices"], inputs.get(f"{of}lengths"), one.slots, one.first_slot)
+        for of, one in case.caches.items()
+    ]
     return Attended(
         q=inputs["q"][:, live],
-        kv=inputs["clean_kv"],
-        named=keys_named(inputs["indices"], inputs.get("lengths"), case.slots),
+        kv=torch.cat([inputs[f"{of}clean_kv"] for of in case.caches]),
+        named=torch.cat(named, 1),
         scale=case.scale,
         sink=inputs["sink"][live] if case.sink else None,
         out=call.outputs["out"][:, live],
         when=call.when,
+        first_slots=[(one.first_slot, one.slots) for one in case.caches.values()],
     )
 
 
@@ -58,6 +63,8 @@ class Attended(Judged):
     sink: Tensor | None
     out: Tensor
     when: str = ""
+    first_slots: Sequence[tuple[int, int]] = ()
+    """For each cache in `kv`, the number of its first slot, and how many it has."""
 
     @property
     def outputs(self) -> dict[str, Tensor]:
@@ -76,7 +83,7 @@ class Attended(Judged):
             slot = int((shares[at[:2]] * self.kv[:, at[2]]).abs().argmax())
             return (
                 f"{text}, not {float(due[at]):.6g} within {float(bound[at]):.2g}; of its "
-                f"{int(self.named[token].sum())} keys, slot {slot} should count most there"
+                f"{int(self.named[token].sum())} keys, {self._name(slot)} should count most there"
             )
 
         beyond = (excess > 0).flatten(1).any(1)
@@ -87,6 +94,12 @@ class Attended(Judged):
             self.blame_row(beyond, seen, "keyless-not-zero")
 
     expect_within_bound = expect_right
+
+    def _name(self, slot: int) -> str:
+        (first, count), *extra = self.first_slots or [(0, len(self.kv))]
+        return (
+            f"slot {first + slot}" if slot < count else f"extra slot {extra[0][0] + slot - count}"
+        )
 
     def pictures(self, row: int) -> tuple[Picture, ...]:
         _, due, bound = (part[row] for part in self.exact)

@@ -1,76 +1,45 @@
-"""Strategies for attention cases. Each kind of row holds one hazard, and is otherwise benign."""
+"""Strategies for whole attention cases, and the fitting of pinned ones."""
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.attention import layout
 from pytest_dsv4.contracts.attention.cases import (
-    DATA_BYTES,
+    MAX_QUERIES,
     MAX_SCORES,
     PADDED_HEADS,
-    SLOT_BYTES,
     WIDTH,
     AttentionCase,
     Cache,
+    ExtraCache,
     Junk,
-    Past,
     Row,
 )
-from pytest_dsv4.contracts.attention.limits import limits_of, refusal, required
+from pytest_dsv4.contracts.attention.limits import (
+    AttentionKeywords,
+    formats_of,
+    limits_of,
+    refusal,
+    required,
+    two_caches,
+    widest_of,
+)
+from pytest_dsv4.contracts.attention.rows import ANY_ROW, BENIGN, Room, RowKind, full, short
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
-from pytest_dsv4.contracts.sizes import round_up, units_for
+from pytest_dsv4.contracts.formats import FormatName
+from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.core.clauses import Scope
 
+_USUAL_K = 4096
+_USUAL_SCORES = 2**25
+_LONGEST_WINDOW = 256
 
-@dataclass(frozen=True)
-class Room(Drawing):
-    k: int
-    lengths: bool
-
-    def fewer(self) -> int:
-        """From 1 to k - 1: few, nearly all, or either side of a tile's edge."""
-        return min(
-            self.k - 1, self.pick(5, self.k - 1, 1, 63, 64, 65, self.k // 2, self.k - 16) or 1
-        )
-
-
-RowKind = Callable[[Room], Row]
-
-
-def full(room: Room) -> Row:
-    return Row(room.k, room.k)
-
-
-def short(room: Room) -> Row:
-    """As top-k leaves a context of fewer than k."""
-    keys = room.fewer()
-    return Row(keys, keys if room.lengths and room.pick(False, True) else room.k)
-
-
-def holed(room: Room) -> Row:
-    return Row(room.fewer(), room.k, room.pick("leading", "scattered", "middle", "leading"))
-
-
-def empty(room: Room) -> Row:
-    return room.pick(Row(0, room.k), *[Row(0, 0, past="unnamed")] * room.lengths)
-
-
-def cut_off(past: Past) -> RowKind:
-    def row(room: Room) -> Row:
-        length = room.fewer()
-        keys = room.pick(length, length, units_for(length, 2))
-        return Row(keys, length, room.pick("trailing", "scattered"), past)
-
-    return row
-
-
-BENIGN = one_of(full, short)
-ANY_ROW = one_of(full, short, holed, empty)
+Steps = tuple[tuple[Row, ...], ...]
 
 
 @dataclass(frozen=True)
@@ -84,11 +53,14 @@ class Batches:
     """The first step is often one key a token, as the batch is that engines capture on."""
     tokens: tuple[int, ...] = (1, 2, 3, 6, 8, 17)
     cpu_tokens: tuple[int, ...] = (1, 2)
+    soak_tokens: tuple[int, ...] = ()
+    """More choices on a GPU, in that profile."""
     all_heads: bool = False
     """On a CPU too, where otherwise the fewest serve."""
     cpu_k: int = 192
     """On a CPU, the largest k to draw, unless the target takes none so small."""
     least_k: int = 0
+    most_k: int = _USUAL_K
     caches: tuple[Cache, ...] = ("spikes",)
     junk: Junk = "large"
     cut_off_too: bool = False
@@ -102,89 +74,206 @@ class Batches:
     native_too: bool = False
     """Pad only head counts that the target also takes as they are."""
     strided: bool = False
+    strided_out: bool = False
     page_gaps: bool = False
+    wide: bool = False
+    """Goes past the default of each limit that the target leaves unsaid."""
+    only_heads: tuple[int, ...] = ()
+    only_k: tuple[int, ...] = ()
+    only_pages: tuple[int, ...] = ()
+    only_v41: bool = False
+    far: bool = False
+    """The slots lie 4 GiB into their cache."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[AttentionCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope, k: int | None = None) -> AttentionCase:
-        limits, on_gpu = limits_of(scope.target), scope.device == "cuda"
+        return _Draw(self, drawing, scope).case(k)
 
-        def wanted(feature: str) -> bool:
-            always = feature in (*self.features, *required(scope.target))
-            return always or (feature in scope.target.features and drawing.pick(False, True))
 
-        widths = sorted(k for k in limits.k if k >= min(self.least_k, max(limits.k)))
-        widths = [k for k in widths if on_gpu or k <= max(self.cpu_k, widths[0])]
-        room = Room(drawing.draw, k or drawing.pick(*widths), wanted("lengths"))
-        heads = self._draw_heads(room, scope)
-        tokens = min(room.pick(*(self.tokens if on_gpu else self.cpu_tokens)), limits.max_rows)
-        page_size = room.pick(*limits.page_sizes) if wanted("paged_kv") else 0
-        slots = round_up(room.k + room.k // room.pick(4, 1) + 4, page_size or 1)
-        tokens = min(tokens, MAX_SCORES // (heads * slots))
-        steps = tuple(self._draw_step(room, tokens) for _ in range(room.pick(*self.steps)))
-        if self.dummy_first and room.pick(True, False):
-            steps = ((Row(1, 1 if room.lengths else room.k),), *steps[1:])
-        if self.cut_off_too:
-            past: Past = "unnamed" if limits.nan_past_lengths else "minus-one"
-            steps = tuple(tuple(replace(row, past=past) for row in step) for step in steps)
-        return AttentionCase(
+class _Draw:
+    def __init__(self, batches: Batches, drawing: Drawing, scope: Scope) -> None:
+        self.of, self.drawing, self.pick = batches, drawing, drawing.pick
+        self.scope, self.target, self.on_gpu = scope, scope.target, scope.device == "cuda"
+        self.limits: AttentionKeywords = (widest_of if batches.wide else limits_of)(scope.target)
+
+    def wanted(self, feature: str) -> bool:
+        always = feature in (*self.of.features, *required(self.target))
+        return always or (feature in self.target.features and self.pick(False, True))
+
+    def case(self, k: int | None) -> AttentionCase:
+        of, pick = self.of, self.pick
+        two = not two_caches(self.scope) and (self._only_extra() or self.wanted("extra_paged_kv"))
+        room = Room(self.drawing.draw, k or pick(*self._widths(False, two)), self.wanted("lengths"))
+        heads = self._heads()
+        counts = of.tokens + of.soak_tokens * (self.scope.profile == "soak")
+        tokens = min(pick(*(counts if self.on_gpu else of.cpu_tokens)), self.limits.max_rows)
+        page_size = pick(*self._page_sizes(False)) if two or self.wanted("paged_kv") else 0
+        slots = self._slots(room, page_size)
+        tokens = min(tokens, self._most_tokens(heads, slots))
+        kinds, steps = self._steps(room, tokens)
+        format = self._format(two) if page_size else "v4"
+        scales = (WIDTH**-0.5,) if self.scope.model else (WIDTH**-0.5, WIDTH**-0.5, 0.0625, 0.03)
+        case = AttentionCase(
             tokens=tokens,
             heads=heads,
             k=room.k,
             slots=slots,
             steps=steps,
-            scale=room.pick(WIDTH**-0.5, WIDTH**-0.5, 0.0625, 0.03),
-            cache=room.pick(*self.caches),
-            junk=self.junk,
-            names_ends=self.names_ends,
-            sharpness=room.pick(*self.sharpness),
-            shift=room.pick(*self.shifts),
+            scale=pick(*scales),
+            cache=pick(*of.caches),
+            junk=of.junk,
+            names_ends=of.names_ends,
+            sharpness=pick(*of.sharpness),
+            shift=pick(*of.shifts),
             lengths=room.lengths,
-            sink=wanted("sink"),
-            padded=self.padded,
-            strided=self.strided,
+            sink=self.wanted("sink"),
+            padded=of.padded,
+            strided=of.strided,
             page_size=page_size,
-            page_stride=page_size and self._draw_page_stride(room, page_size, scope),
+            page_stride=page_size and self._page_stride(format, page_size),
             seed=room.below(256),
+            format=format,
+            strided_out=self._strided_out(),
         )
+        case = self._with_extra(case, kinds) if two else case
+        return self._far_away(case) if of.far else case
 
-    def _draw_heads(self, room: Room, scope: Scope) -> int:
-        heads = sorted(limits_of(scope.target).heads)
-        if self.padded:
-            heads = [n for n in (heads if self.native_too else (8, 16, 32)) if n < PADDED_HEADS]
-        return room.pick(*heads[: None if self.all_heads or scope.device == "cuda" else 1])
+    def _only_extra(self) -> bool:
+        """Whether the shape under test is one that the target takes only in its extra cache."""
+        asked = ((self.of.only_k, self.limits.k), (self.of.only_pages, self.limits.page_sizes))
+        return any(only and not {*only} & {*taken} for only, taken in asked)
 
-    def _draw_step(self, room: Room, tokens: int) -> tuple[Row, ...]:
-        others = [one_of(self.beside, self.kind)] * room.below(max(1, min(tokens, 3)))
-        rows = [kind(room) for kind in (self.kind, *others)]
-        first = room.below(len(rows))
-        return (*rows[first:], *rows[:first])
+    def _widths(self, extra: bool, two: bool = True) -> list[int]:
+        """Beside an extra cache, the first is the window."""
+        of, taken = self.of, sorted(self.limits.widths(extra))
+        if two and not extra and ({*of.only_k} & {*self.limits.widths(True)} or not of.only_k):
+            return [k for k in taken if k <= (_LONGEST_WINDOW if self.on_gpu else 0)] or taken[:1]
+        if asked := _among(of.only_k, taken):
+            return asked
+        widths = [k for k in taken if k >= min(of.least_k, taken[-1])]
+        return [k for k in widths if k <= max(of.most_k if self.on_gpu else of.cpu_k, widths[0])]
 
-    def _draw_page_stride(self, room: Room, page_size: int, scope: Scope) -> int:
-        """With a gap, it is a multiple of 576 where it can be, as in SGLang's pool."""
-        size, alignment = page_size * SLOT_BYTES, limits_of(scope.target).page_alignment
-        if not self.page_gaps:
-            return round_up(size, alignment)
-        unit = math.lcm(alignment, DATA_BYTES)
-        return round_up(size + room.pick(1, 2000), unit if unit <= 4096 else alignment)
+    def _heads(self) -> int:
+        of, model, heads = self.of, self.scope.model, sorted(self.limits.heads)
+        if of.padded:
+            shares = model.heads_on_a_rank if model else (8, 16, 32)
+            heads = [n for n in (heads if of.native_too else shares) if n < PADDED_HEADS]
+        if not (of.all_heads or of.only_heads or self.on_gpu):
+            heads = [n for n in heads if n <= max(8 * bool(model or of.wide), heads[0])]
+        return self.pick(*(_among(of.only_heads, heads) or heads))
+
+    def _page_sizes(self, extra: bool) -> Sequence[int]:
+        taken = self.limits.pages(extra)
+        return _among(self.of.only_pages, taken) or taken
+
+    def _slots(self, room: Room, page_size: int) -> int:
+        return round_up(room.k + room.k // self.pick(4, 1) + 4, page_size or 1)
+
+    def _most_tokens(self, heads: int, slots: int) -> int:
+        scores = MAX_SCORES if self.of.soak_tokens else _USUAL_SCORES
+        return min(scores // (heads * slots), MAX_QUERIES // heads)
+
+    def _steps(self, room: Room, tokens: int) -> tuple[list[list[RowKind]], Steps]:
+        """Also the kind of each row, so that a token has the same hazard in both caches."""
+        kinds, steps = [], []
+        for _ in range(self.pick(*self.of.steps)):
+            count = room.below(max(1, min(tokens, 3)))
+            palette = [self.of.kind, *[one_of(self.of.beside, self.of.kind)] * count]
+            rows = [kind(room) for kind in palette]
+            first = room.below(len(rows))
+            kinds.append([*palette[first:], *palette[:first]])
+            steps.append((*rows[first:], *rows[:first]))
+        return kinds, self._finished(room, steps)
+
+    def _finished(self, room: Room, steps: list[tuple[Row, ...]]) -> Steps:
+        if self.of.dummy_first and self.pick(True, False):
+            steps[0] = (Row(1, 1 if room.lengths else room.k),)
+        if self.of.cut_off_too and self.limits.nan_past_lengths:
+            steps = [tuple(replace(row, past="unnamed") for row in step) for step in steps]
+        elif self.of.cut_off_too:
+            steps = [tuple(replace(row, past="minus-one") for row in step) for step in steps]
+        return tuple(steps)
+
+    def _format(self, two: bool) -> FormatName:
+        names = [n for n in formats_of(self.target) if not two or formats_of(self.target, n)]
+        names = [name for name in names if name != "v4" or not self.of.only_v41] or names
+        return self.pick(*names) if names[1:] else names[0]
+
+    def _page_stride(self, format: FormatName, page_size: int) -> int:
+        gap = self.pick(1, 2000) if self.of.page_gaps else 0
+        if self.of.far and page_size >= 32 and self.pick(True, False):
+            gap = max(1, layout.SHARED_POOL - layout.page_stride(self.target, format, page_size))
+        return layout.page_stride(self.target, format, page_size, gap)
+
+    def _strided_out(self) -> bool:
+        limits = self.limits
+        taken = "out" in self.target.features and limits.strided_out and not limits.contiguous
+        return taken and (self.of.strided or (self.of.strided_out and self.pick(True, False)))
+
+    def _with_extra(self, case: AttentionCase, kinds: list[list[RowKind]]) -> AttentionCase:
+        cuts_off = "lengths" in self.of.features and "extra_lengths" in self.target.features
+        lengths = cuts_off or self.wanted("extra_lengths")
+        room = Room(self.drawing.draw, self.pick(*self._widths(True)), lengths)
+        steps = [tuple(kind(room) for kind in palette) for palette in kinds]
+        if not lengths:  # a kind that cuts rows off needs them
+            steps = [tuple(replace(row, length=room.k) for row in step) for step in steps]
+        size, format = self.pick(*self._page_sizes(True)), self._extra_format(case.format)
+        slots, stride = self._slots(room, size), self._page_stride(format, size)
+        extra = ExtraCache(
+            room.k, slots, self._finished(room, steps), size, stride, lengths, format
+        )
+        tokens = min(case.tokens, self._most_tokens(case.heads, case.slots + slots))
+        return replace(case, tokens=tokens, extra=extra)
+
+    def _extra_format(self, beside: FormatName) -> FormatName:
+        return self.pick(*formats_of(self.target, beside))
+
+    def _far_away(self, case: AttentionCase) -> AttentionCase:
+        """One cache at a time, since each takes 4 GiB."""
+        straddling = self.pick(False, True)
+        if case.extra and self.pick(True, False):
+            first = layout.first_far_slot(case.extra, straddling)
+            return replace(case, extra=replace(case.extra, first_slot=first))
+        return replace(case, first_slot=layout.first_far_slot(case, straddling))
+
+
+def _among(wanted: Iterable[int], taken: Sequence[int]) -> list[int]:
+    return [value for value in wanted if value in taken]
 
 
 def examples(*listed: AttentionCase) -> Callable[[Scope], Iterator[AttentionCase]]:
     """Fixed cases, the small inputs of public bug reports, fitted to a target's heads and cache."""
 
     def fitted(scope: Scope) -> Iterator[AttentionCase]:
-        limits, needed = limits_of(scope.target), required(scope.target)
-        size = limits.page_sizes[0] * ("paged_kv" in needed)
+        heads = min(limits_of(scope.target).heads)
+        return as_listed(*(replace(example, heads=heads) for example in listed))(scope)
+
+    return fitted
+
+
+def as_listed(*listed: AttentionCase) -> Callable[[Scope], Iterator[AttentionCase]]:
+    """The same, for cases that are about their heads."""
+
+    def fitted(scope: Scope) -> Iterator[AttentionCase]:
+        target, needed = scope.target, required(scope.target)
         for example in listed:
+            size = example.page_size or limits_of(target).page_sizes[0] * ("paged_kv" in needed)
+            format = formats_of(target)[0] if size else "v4"
             case = replace(
                 example,
-                heads=min(limits.heads),
                 slots=round_up(example.slots, size or 1),
+                lengths=example.lengths or "lengths" in needed,
+                sink=example.sink or "sink" in needed,
                 page_size=size,
-                page_stride=round_up(size * SLOT_BYTES, limits.page_alignment),
+                page_stride=size and layout.page_stride(target, format, size),
+                format=format,
+                first_slot=0,
             )
-            if refusal(case, scope.target) is None:
+            if example.first_slot:
+                case = replace(case, first_slot=layout.first_far_slot(case, straddling=False))
+            if refusal(case, target) is None:
                 yield case
 
     return fitted
@@ -205,4 +294,5 @@ STANDARD_CASES = {
         weight=0.5,
     ),
     "reused-buffers": Cases(Batches(ANY_ROW, steps=(2,), cpu_tokens=(1,)), weight=0.25),
+    "result-form": Cases(Batches(BENIGN, cpu_tokens=(2, 1)), weight=0.125),
 }

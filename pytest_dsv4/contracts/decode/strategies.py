@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.attention import limits as attention_limits
 from pytest_dsv4.contracts.attention import strategies as attention
+from pytest_dsv4.contracts.attention.rows import full
 from pytest_dsv4.contracts.decode.cases import DecodeCase
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
@@ -49,14 +50,14 @@ def stage_claims(stage: int, keyword: str) -> Need:
 
 def emptying(engine: batches.Engine) -> list[Batch]:
     """A full batch, then the same with its last requests turned into padding."""
-    full = batches.filled(engine)
+    whole = batches.filled(engine)
 
     def padded() -> Batch:
         batch = batches.padded(engine)
         live = sum(length > (engine.limits.pad_length or 0) for length in batch.lengths)
-        return replace(batch, lengths=(*full.lengths[:live], *batch.lengths[live:]))
+        return replace(batch, lengths=(*whole.lengths[:live], *batch.lengths[live:]))
 
-    return [full, *(padded() for _ in range(engine.pick(1, 2)))]
+    return [whole, *(padded() for _ in range(engine.pick(1, 2)))]
 
 
 def eight_batches(engine: batches.Engine) -> list[Batch]:
@@ -87,6 +88,6 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
     )
     tokens = metadata.steps[0].num_tokens
     topk = lay_out(selecting, k, [[Row(longest)] * tokens], Layout(seed=drawing.pick(0, 1, 2, 3)))
-    case = attention.Batches(attention.full, attention.full).draw_case(drawing, attending, k)
+    case = attention.Batches(full, full).draw_case(drawing, attending, k)
     slots = round_up(max(longest, case.slots), case.page_size or 1)
     return DecodeCase(metadata, topk, replace(case, tokens=tokens, slots=slots, junk="none"))

@@ -6,7 +6,9 @@ from dataclasses import dataclass
 from typing import get_args
 
 from pytest_dsv4.contracts.launch.cases import LaunchCase, Scoring
+from pytest_dsv4.contracts.router import shapes
 from pytest_dsv4.contracts.router.shapes import ShapeKeywords
+from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import first_breach, require
 
@@ -40,3 +42,12 @@ def refusal(case: LaunchCase, target: Target) -> str | None:
         f"{case.scoring} scoring": case.scoring not in scorings,
     }
     return first_breach(breaches)
+
+
+def shapes_of(model: Model, target: Target) -> dict[str, object]:
+    exempt = limits_of(target).sm103_exemption and (384, 6) in model.routers
+    return {
+        **shapes.shapes_of(model, target),
+        "scorings": ("sqrtsoftplus",),
+        "sm103_exemption": exempt,
+    }

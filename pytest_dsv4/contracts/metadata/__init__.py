@@ -4,11 +4,14 @@ Token j of a request of length L, drafts included, with q query tokens sees
 `max(0, (L - q + j + 1) // compress_ratio)` entries. A token of no request sees none.
 """
 
-from pytest_dsv4.contracts.kernel import Kernel, Reads, Returns
+from dataclasses import replace
+
+from pytest_dsv4.contracts.kernel import Form, Kernel, Reads, Returns
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
-from pytest_dsv4.contracts.metadata.limits import MetadataKeywords, refusal
+from pytest_dsv4.contracts.metadata.limits import MetadataKeywords, refusal, shapes_of
 
 _STALE_LENGTH = 77
+_INT32 = Form(lambda _: ("int32",))
 
 
 def _requests(case: MetadataCase, step: int) -> int:
@@ -40,8 +43,10 @@ KERNEL = Kernel(
     },
     refusal,
     returns={
-        "context_lens": Returns(None, "integers", kept=True),
-        "table": Returns(None, "integers", optional=True, kept=True),
+        "context_lens": Returns(None, "integers", kept=True, form=_INT32),
+        "table": Returns(
+            None, "integers", optional=True, kept=True, form=replace(_INT32, rows_apart=True)
+        ),
     },
     fixed={
         "next_n": lambda case: case.next_n,
@@ -49,13 +54,16 @@ KERNEL = Kernel(
         "max_tokens": lambda case: case.max_tokens,
         "compress_ratio": lambda case: case.compress_ratio,
         "block_table_width": lambda case: case.table_width,
+        "block_size": lambda case: case.block_size,
     },
     stepwise={
         "num_tokens": lambda case, step: case.steps[step].num_tokens,
         "max_query_len": lambda case, step: case.steps[step].max_query_len,
     },
-    features=("block_table", "compress_ratio", "max_query_len"),
+    features=("block_table", "compress_ratio", "max_query_len", "block_size"),
+    later=("block_size",),
     keywords=MetadataKeywords,
+    shapes_of=shapes_of,
     rows="tokens",
     exact=True,
 )

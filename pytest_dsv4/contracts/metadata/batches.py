@@ -23,6 +23,7 @@ class Engine(Drawing):
     """Requests in a batch, padding included. At least 2."""
     shortest: int
     longest: int
+    told_depth: bool
 
     def lengths(self, queries: Sequence[int]) -> tuple[int, ...]:
         """Live lengths. Only three are drawn, so that there are few choices to shrink."""
@@ -88,6 +89,10 @@ def shallow(engine: Engine) -> Batch:
     return engine.uniform(engine.slots, engine.pick(*range(1, engine.next_n)))
 
 
+def any_depth(engine: Engine) -> Batch:
+    return shallow(engine) if engine.told_depth and engine.next_n > 1 else filled(engine)
+
+
 def deep_and_shallow(engine: Engine) -> list[Batch]:
     """Steps at `next_n` and at a lesser depth, in turn."""
     kinds = engine.pick((filled, shallow, filled), (shallow, filled, shallow))
@@ -116,6 +121,13 @@ def bucketed(engine: Engine) -> Batch:
     queries = [engine.pick(*range(1, engine.next_n + 1))] * engine.some()
     tokens = engine.pick(sum(queries) + 1, engine.slots * engine.next_n)
     return engine.batch(queries, 0, max(queries), tokens)
+
+
+def with_added_tokens(engine: Engine) -> Batch:
+    """A uniform batch, and the tokens that bring it up to the busiest data-parallel rank's."""
+    batch = engine.pick(full, padded)(engine)
+    added = engine.pick(engine.next_n, 1, batch.num_tokens, 2 * engine.next_n + 1)
+    return replace(batch, num_tokens=batch.num_tokens + added)
 
 
 def over_bucketed(engine: Engine) -> Batch:

@@ -10,14 +10,15 @@ from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
 BLOCK_SIZE = 256
-"""Tokens that one entry of a block table covers."""
+"""Tokens that one entry of a block table covers, for a target that is not told."""
 MAX_CONTEXT = 2**20
 MAX_NEXT_N = 8
-MAX_REQUESTS = 512
-MAX_TOKENS = 4096
+MAX_REQUESTS = 2048
+MAX_TOKENS = 16384
 MAX_RATIO = 256
 MAX_STEPS = 8
-MAX_TABLE_STRIDE = 8192
+MAX_TABLE_STRIDE = 2**17
+LEAST_BLOCK_SIZE = 16
 
 
 @dataclass(frozen=True)
@@ -64,6 +65,11 @@ class Batch:
         in_order = set(counted) <= {depth} and sum(counted) == sum(self.queries)
         return in_order and self.num_tokens == len(self.queries) * depth
 
+    @property
+    def has_added_tokens(self) -> bool:
+        """Every request has `max_query_len` tokens, and tokens of no request follow."""
+        return {*self.queries} == {self.max_query_len} and self.num_tokens > sum(self.queries)
+
     def for_capture(self) -> Batch:
         """Engines capture on a batch in which every request has its tokens."""
         if not self.uniform:
@@ -88,6 +94,7 @@ class MetadataCase:
     table_width: int = 0
     """0 for no block table."""
     table_stride: int = 0
+    block_size: int = BLOCK_SIZE
 
     def __post_init__(self) -> None:
         require(1 <= self.next_n <= MAX_NEXT_N, f"next_n must be 1 to {MAX_NEXT_N}")
@@ -99,16 +106,21 @@ class MetadataCase:
             0 <= self.table_width <= self.table_stride <= MAX_TABLE_STRIDE,
             f"table_stride must be from table_width to {MAX_TABLE_STRIDE}",
         )
+        least = LEAST_BLOCK_SIZE
+        require(least <= self.block_size <= 1024, f"block_size must be {least} to 1024")
         for batch in self.steps:
             require(len(batch.lengths) <= self.max_requests, "a step has more than max_requests")
             require(batch.num_tokens <= self.max_tokens, "a step has more than max_tokens")
             require(0 <= batch.max_query_len <= self.next_n, "max_query_len must be 0 to next_n")
-            covered = blocks_for(max(batch.lengths, default=0)) <= self.table_width
+            covered = self.blocks_for(max(batch.lengths, default=0)) <= self.table_width
             require(covered or not self.table_width, "a request is longer than the block table")
 
     @property
     def max_starts(self) -> int:
         return self.max_requests + 1
+
+    def blocks_for(self, length: int) -> int:
+        return units_for(length, self.block_size)
 
     def picture(self) -> Picture:
         return by_step("The batch", "request", "length", [batch.lengths for batch in self.steps])
@@ -118,13 +130,10 @@ class MetadataCase:
         head += f", compress ratio {self.compress_ratio}" if self.compress_ratio > 1 else ""
         if self.table_width:
             head += f", block table {self.table_width} wide with stride {self.table_stride}"
+        head += f", blocks of {self.block_size}" if self.block_size != BLOCK_SIZE else ""
         prefix = "step {}: " if len(self.steps) > 1 else ""
         steps = (prefix.format(n) + batch.describe() for n, batch in enumerate(self.steps, 1))
         return "\n".join((head, *steps))
-
-
-def blocks_for(length: int) -> int:
-    return units_for(length, BLOCK_SIZE)
 
 
 def _listed(numbers: tuple[int, ...], most: int = 12) -> str:

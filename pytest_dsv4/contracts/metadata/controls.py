@@ -290,3 +290,46 @@ class PaddingClearedByHostCount(Lengths):
 def builds_on_the_default_stream(seq_lens: Tensor, next_n: int) -> Tensor:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return (seq_lens[:, None] + torch.arange(1 - next_n, 1, device="cuda")).clamp(min=0)
+
+
+# Faults in what data parallelism adds, in the largest batches, and in the result's form
+
+
+def in_torch(seq_lens: Tensor, next_n: int) -> Tensor:
+    """[requests, next_n], and right for a uniform batch."""
+    back = torch.arange(1 - next_n, 1, dtype=torch.int32, device=seq_lens.device)
+    return (seq_lens[:, None] + back).clamp(min=0)
+
+
+@control("no-lengths-for-added-tokens", "added-tokens", pad_length=1)
+def no_lengths_for_added_tokens(seq_lens: Tensor, next_n: int, num_tokens: int) -> Tensor:
+    return in_torch(seq_lens, next_n).flatten()[:num_tokens]
+
+
+@control("blocks-of-256-assumed", "block-sizes")
+def blocks_of_256_assumed(
+    seq_lens: Tensor, next_n: int, block_table: Tensor | None, block_size: int
+) -> DecodeMetadata:
+    """Copies only the blocks that it takes a request to have."""
+    if block_table is not None:
+        first_token = 256 * torch.arange(block_table.shape[1], device=seq_lens.device)
+        block_table = block_table.where(first_token < seq_lens[:, None], 0)
+    return DecodeMetadata(in_torch(seq_lens, next_n), block_table)
+
+
+@control("one-block-of-1024-requests", "many-requests")
+def one_block_of_1024_requests(seq_lens: Tensor, next_n: int) -> Tensor:
+    contexts = in_torch(seq_lens, next_n)
+    contexts[1024:] = 0
+    return contexts
+
+
+@control("lengths-in-int64", "result-form")
+def lengths_in_int64(seq_lens: Tensor, next_n: int) -> Tensor:
+    return in_torch(seq_lens, next_n).long()
+
+
+@control("lengths-of-a-wider-buffer", "result-form")
+def lengths_of_a_wider_buffer(seq_lens: Tensor, next_n: int) -> Tensor:
+    """Its buffer is as wide as the deepest step, and a shallower one gets the first columns."""
+    return in_torch(seq_lens, next_n).repeat(1, 2)[:, :next_n]

@@ -8,10 +8,11 @@ from typing import NoReturn
 import torch
 from torch import Tensor
 
-from pytest_dsv4.contracts.metadata.cases import Batch, blocks_for
+from pytest_dsv4.contracts.metadata.cases import Batch
 from pytest_dsv4.contracts.metadata.limits import limits_of, takes_ragged
 from pytest_dsv4.contracts.metadata.tokens import Token, tokens_of
 from pytest_dsv4.contracts.oracles import Call, Judged
+from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.run.bits import first_true, send
@@ -28,6 +29,7 @@ def judge(call: Call) -> Produced:
         table=call.outputs.get("table"),
         per_request_table=not takes_ragged(call.target),
         when=call.when,
+        block_size=call.case.block_size,
     )
 
 
@@ -42,6 +44,7 @@ class Produced(Judged):
     per_request_table: bool
     """Whether the table may have one row for each request."""
     when: str
+    block_size: int
 
     def expect_right(self) -> None:
         self._expect_contexts()
@@ -77,7 +80,7 @@ class Produced(Judged):
         """Each one's index, its request, and the blocks that this occupies."""
         lengths, queries = self.batch.lengths, self.batch.queries
         return [
-            (index, token.request, blocks_for(lengths[token.request]))
+            (index, token.request, units_for(lengths[token.request], self.block_size))
             for index, token in enumerate(self.tokens)
             if token.request is not None and lengths[token.request] >= queries[token.request]
         ]

@@ -10,8 +10,14 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata.batches import BatchKind, Engine
-from pytest_dsv4.contracts.metadata.cases import MAX_CONTEXT, Batch, MetadataCase, blocks_for
-from pytest_dsv4.contracts.metadata.limits import limits_of, ratios_of, refusal, takes_ragged
+from pytest_dsv4.contracts.metadata.cases import BLOCK_SIZE, MAX_CONTEXT, Batch, MetadataCase
+from pytest_dsv4.contracts.metadata.limits import (
+    block_sizes_of,
+    limits_of,
+    ratios_of,
+    refusal,
+    takes_ragged,
+)
 from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.core.clauses import Scope, allows, feature
 
@@ -46,6 +52,7 @@ class Decodes:
     tabled: bool = False
     gaps: tuple[int, ...] = (0, 1, 3, 64)
     """After each row of the block table."""
+    small_blocks: bool = False
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[MetadataCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
@@ -55,9 +62,11 @@ class Decodes:
         least = min(self.least_next_n, max(limits.next_n))
         next_n = next_n or pick(*sorted(n for n in limits.next_n if n >= least))
         slots = pick(*(self.slots if scope.device == "cuda" else self.cpu_slots))
+        slots = min(slots, limits.max_requests)
         longest = min(pick(*self.longest), limits.max_context)
         ragged = takes_ragged(scope.target)
-        engine = Engine(drawing.draw, limits, ragged, next_n, slots, self.shortest, longest)
+        told = ragged or "max_query_len" in scope.target.features
+        engine = Engine(drawing.draw, limits, ragged, next_n, slots, self.shortest, longest, told)
         steps = self.steps(engine)
         ratios = [ratio for ratio in ratios_of(scope.target) if ratio > 1 or not self.compressed]
         case = sized(
@@ -68,6 +77,10 @@ class Decodes:
         )
         sometimes = "block_table" in scope.target.features and pick(False, True)
         if self.tabled or sometimes or "block_table" in limits.requires:
+            sizes = [
+                n for n in block_sizes_of(scope.target) if n < BLOCK_SIZE or not self.small_blocks
+            ]
+            case = replace(case, block_size=pick(*sizes) if sizes[1:] else sizes[0])
             return with_table(case, spare=pick(0, 1, 2, 1030), gap=pick(*self.gaps))
         return case
 
@@ -79,7 +92,7 @@ def sized(next_n: int, steps: Sequence[Batch], ratio: int, max_requests: int) ->
 
 def with_table(case: MetadataCase, spare: int = 0, gap: int = 0) -> MetadataCase:
     longest = max(1, *(n for batch in case.steps for n in batch.lengths), 1)
-    width = blocks_for(longest) + spare
+    width = case.blocks_for(longest) + spare
     return replace(case, table_width=width, table_stride=width + gap)
 
 
@@ -106,7 +119,9 @@ def examples(
         limits = limits_of(scope.target)
         for case in cases if pad_length in (None, limits.pad_length) else ():
             needs_table = "block_table" in limits.requires and not case.table_width
-            fitting = with_table(case) if needs_table else case
+            fitting = replace(case, block_size=block_sizes_of(scope.target)[0], table_width=0)
+            if needs_table or case.table_width:
+                fitting = with_table(fitting, gap=case.table_stride - case.table_width)
             if refusal(fitting, scope.target) is None:
                 yield fitting
 
@@ -130,5 +145,8 @@ STANDARD_CASES = {
         Decodes(one(batches.filled, batches.ragged), tabled=True, gaps=(1, 3, 64)),
         weight=0.25,
         limits=[feature("block_table")],
+    ),
+    "result-form": Cases(
+        Decodes(one(batches.filled, batches.ragged, batches.any_depth), least_next_n=2), weight=0.5
     ),
 }

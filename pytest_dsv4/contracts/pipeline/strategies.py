@@ -13,16 +13,16 @@ from pytest_dsv4.contracts.metadata.cases import MetadataCase
 from pytest_dsv4.contracts.metadata.strategies import Decodes, Steps, then
 from pytest_dsv4.contracts.pipeline.cases import PipelineCase, contexts_of
 from pytest_dsv4.contracts.topk import limits as topk_limits
-from pytest_dsv4.contracts.topk.cases import MAX_ROWS, Row
+from pytest_dsv4.contracts.topk.cases import MAX_RECIPES, Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
 from pytest_dsv4.core.clauses import Scope
 
-_TOKENS = {"cpu": 16, "cuda": MAX_ROWS}
+_TOKENS = {"cpu": 16, "cuda": MAX_RECIPES}
 
 CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.filled)
 
 
-def two_requests_fit(scope: Scope, most: int = MAX_ROWS) -> str | None:
+def two_requests_fit(scope: Scope, most: int = MAX_RECIPES) -> str | None:
     producer, consumer, *_ = scope.target.stages
     most = min(most, most_rows(replace(scope, target=consumer)))
     fits = 2 * min(metadata_limits.limits_of(producer).next_n) <= most

@@ -10,12 +10,15 @@ from pytest_dsv4.contracts.router import intervals
 
 
 def known(call: Call) -> dict[str, object]:
-    logits, bias = call.inputs["logits"], call.inputs["bias"]
+    logits, bias, listed = call.inputs["logits"], call.inputs["bias"], None
+    if call.case.vocabulary:
+        bias, listed = 0 * bias, call.inputs["hash_table"][call.inputs["token_ids"].long()]
     scores = intervals.scores(logits)
     keys = intervals.keys(scores, bias)
     has_no_order = keys.low.isnan().any(1, keepdim=True)
     return {
         "bounds": torch.stack(tuple(scores)).masked_fill(has_no_order, torch.nan),
+        "listed": listed,
         "error": intervals.weight_error(call.case.top_k),
         "sure_keys": keys.low.where(keys.low == keys.high, torch.nan),
         "exact_keys": intervals.exact_scores(logits) + bias,
@@ -31,6 +34,7 @@ def assert_right(
     ids: Tensor,
     bounds: Tensor,
     error: float,
+    listed: Tensor | None,
     live_rows: Tensor | None,
     packed: Tensor | None,
     ties: str | None,
@@ -47,8 +51,11 @@ def assert_right(
     assert all(len({*row} & {*range(len(bias))}) == top_k for row in ids.tolist()), "bad ids"
     # `bounds` holds the least and the most that fp32 can make of each sqrt(softplus(logit)).
     low, high = (bound.gather(1, ids.long()) for bound in bounds)
-    left = (bounds[0] + bias).float().scatter(1, ids.long(), -torch.inf).amax(1, keepdim=True)
-    assert not (left > (high + bias[ids]).float()).any(), "a better expert was left"
+    if listed is not None:
+        assert (ids.sort().values == listed[: len(ids)].sort().values).all(), "not the table's ids"
+    else:
+        left = (bounds[0] + bias).float().scatter(1, ids.long(), -torch.inf).amax(1, keepdim=True)
+        assert not (left > (high + bias[ids]).float()).any(), "a better expert was left"
     others = 1 - torch.eye(top_k).to(low)
     least = scale * (1 - error) * low / (low + high @ others + 1e-20) - 1e-34
     inside = (least <= weights) & (weights <= scale * (1 + error) * high / (high + low @ others))

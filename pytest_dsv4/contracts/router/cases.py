@@ -18,9 +18,11 @@ Bias = Literal[
     "zero", "noise", "constant", "steps", "narrow", "negative", "offset", "far-offset",
     "huge", "lowest", "plus-inf", "minus-inf", "nan",
 ]  # fmt: skip
+IndexType = Literal["int32", "int64"]
 View = Literal["row-stride", "column-stride", "bias-stride", "packed-stride"]
 
-MAX_ROWS = 4096
+MAX_ROWS = 32768
+MAX_VOCABULARY = 2**18
 MAX_EXPERTS = 1024
 MAX_TOP_K = 32
 MAX_STEPS = 8
@@ -140,6 +142,10 @@ class RouterCase:
     nan_padding: bool = False
     """Whether the rows that are not live hold NaN."""
     seed: int = 0
+    vocabulary: int = 0
+    """The rows of the hash table, or 0 to route by score."""
+    index_dtype: IndexType = "int32"
+    """Of the token ids and of the hash table."""
 
     def __post_init__(self) -> None:
         require(0 <= self.rows <= MAX_ROWS, f"rows must be 0 to {MAX_ROWS}")
@@ -149,6 +155,7 @@ class RouterCase:
         require(1 <= len(self.steps) <= MAX_STEPS, f"there must be 1 to {MAX_STEPS} steps")
         require(2**-10 <= self.scale <= 2**10, "scale must be 2^-10 to 2^10")
         require(0 <= self.seed < 2**32, "seed must be 0 to 2^32 - 1")
+        require(0 <= self.vocabulary <= MAX_VOCABULARY, f"vocabulary must be 0 to {MAX_VOCABULARY}")
         lives = {step.live for step in self.steps}
         require(
             lives == {None} or all(live is not None and 0 <= live <= self.rows for live in lives),
@@ -186,6 +193,7 @@ class RouterCase:
             f"{self.rows} row{'s' * (self.rows != 1)}, top {self.top_k} of {self.experts}",
             f"scale {self.scale}, {self.dtype} logits, {self.bias_dtype} bias",
             *(f"{name} stride {stride}" for name, stride in vars(self.strides).items() if stride),
+            *[f"an {self.index_dtype} hash table of {self.vocabulary}"] * bool(self.vocabulary),
             *["packed"] * self.packed,
             *["NaN in the padding"] * self.nan_padding,
         ]

@@ -347,3 +347,61 @@ class BiasCachedBeforeCapture:
 def routes_on_the_default_stream(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return reference.route(logits, bias, top_k, scale)
+
+
+# Faults in hash routing, in a prefill's batch, and in the result's form
+
+
+@control("hashes-the-row-number", "hash", step="listed_experts", of=reference.route_by_hash)
+@triton.jit
+def hashes_the_row_number(
+    table: tl.tensor,
+    token_ids: tl.tensor,
+    row: tl.tensor,
+    slot: tl.tensor,
+    mask: tl.tensor,
+    top_k: tl.tensor,
+) -> tl.tensor:
+    return tl.load(table + row % 1000 * top_k + slot, mask, -1).to(tl.int32)
+
+
+def in_torch(logits: Tensor, ids: Tensor, scale: float, bias: Tensor | int = 0) -> Routed:
+    """The weights of these experts, for the sizes that are too large for Triton's interpreter."""
+    taken = (_scores(logits) + bias).gather(1, ids.long())
+    return taken * (scale / (taken.sum(1, keepdim=True) + 1e-20)), ids.int()
+
+
+def _scores(logits: Tensor) -> Tensor:
+    return torch.nn.functional.softplus(logits.float()).sqrt()
+
+
+@control("hash-weights-take-the-bias", "hash", requires="hash_table")
+def hash_weights_take_the_bias(
+    logits: Tensor, bias: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float
+) -> Routed:
+    return in_torch(logits, hash_table[token_ids], scale, bias)
+
+
+@control("grid-of-4096-rows", "prefill-rows")
+def grid_of_4096_rows(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    logits = logits[torch.arange(len(logits), device=logits.device) % 4096]
+    return in_torch(logits, (_scores(logits) + bias).topk(top_k).indices, scale)
+
+
+@control("weights-in-float64", "result-form")
+def weights_in_float64(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    weights, ids = reference.route(logits, bias, top_k, scale)
+    return weights.double(), ids
+
+
+@control("ids-of-a-wider-buffer", "result-form")
+def ids_of_a_wider_buffer(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    """As the first columns of a sort are."""
+    weights, ids = reference.route(logits, bias, top_k, scale)
+    return weights, ids.repeat(1, 2)[:, :top_k]
+
+
+@control("int64-ids-for-an-int32-reader", "result-form", id_dtypes="int32")
+def int64_ids_for_an_int32_reader(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    weights, ids = reference.route(logits, bias, top_k, scale)
+    return weights, ids.long()

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Any, ClassVar, Literal, get_args
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
-from pytest_dsv4.contracts.router.cases import MAX_ROWS, NON_FINITE, RouterCase, View
+from pytest_dsv4.contracts.router.cases import MAX_ROWS, NON_FINITE, IndexType, RouterCase, View
 from pytest_dsv4.contracts.router.shapes import ShapeKeywords
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
@@ -18,20 +19,29 @@ class RouterKeywords(ShapeKeywords):
     # Limits.
     dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
     bias_dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
-    max_rows: int = MAX_ROWS
+    max_rows: int = 4096
     empty_batches: bool = True
     contiguous: bool = False
     views: tuple[View, ...] = get_args(View)
     alignment: int = 1
     non_finite: bool = True
+    index_dtypes: tuple[IndexType, ...] = get_args(IndexType)
+    converted: bool = False
     # Claims.
     ties: Literal["lowest", "highest"] | None = None
     repeatable: bool = False
     produced_bias: bool = False
+    id_dtypes: tuple[IndexType, ...] = get_args(IndexType)
+    """Engines have expert kernels that read either."""
+
+    WIDER: ClassVar[Mapping[str, Any]] = {"max_rows": MAX_ROWS}
 
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.dtypes and self.bias_dtypes, "dtypes and bias_dtypes must not be empty")
+        require(
+            self.index_dtypes and self.id_dtypes, "index_dtypes and id_dtypes must not be empty"
+        )
         require(self.max_rows >= 1, "max_rows must be at least 1")
         require(self.alignment in [2**n for n in range(9)], "alignment must be 1, 2, 4 ... 256")
         require("pdl" not in self.requires, "pdl cannot be required: None leaves it to the target")
@@ -46,24 +56,37 @@ class RouterKeywords(ShapeKeywords):
 
 
 limits_of = RouterKeywords.of
+widest_of = RouterKeywords.widest
+
+
+def required(target: Target) -> set[str]:
+    """A target that names the hash table and no bias cannot do without it."""
+    only_hashes = "hash_table" in target.features and "bias" not in target.inputs
+    return {*target.keywords.requires, *["hash_table"] * only_hashes}
 
 
 def refusal(case: RouterCase, target: Target) -> str | None:
-    limits = limits_of(target)
+    limits = widest_of(target)
     kinds = {kind for s in case.steps for kind in (s.bias, *(row.logits for row in s.palette))}
-    given = {"live_rows": case.padded, "packed": case.packed}
+    given = {"live_rows": case.padded, "packed": case.packed, "hash_table": bool(case.vocabulary)}
     breaches = {
         f"top {case.top_k} of {case.experts}": not limits.takes_shape(case.experts, case.top_k),
         f"{case.dtype} logits": case.dtype not in limits.dtypes,
+        f"{case.index_dtype} token ids": case.vocabulary
+        and case.index_dtype not in limits.index_dtypes,
         f"a {case.bias_dtype} bias": case.bias_dtype not in limits.bias_dtypes,
         f"{case.rows} rows": case.rows > limits.max_rows or not (case.rows or limits.empty_batches),
         **{f"a {view}": not limits.takes(view) for view in case.strides.views()},
         f"row stride {case.strides.row}": case.strides.row % limits.granule(case.dtype),
         "infinities or NaN": not limits.non_finite and (kinds & {*NON_FINITE} or case.nan_padding),
         **{name: on and name not in target.features for name, on in given.items()},
-        **{f"a call without {name}": not given[name] for name in limits.requires},
+        **{f"a call without {name}": not given[name] for name in required(target)},
     }
     return first_breach(breaches)
+
+
+def by_score(scope: Scope) -> str | None:
+    return "routes only by hash" if "hash_table" in required(scope.target) else None
 
 
 def bfloat16(scope: Scope) -> str | None:

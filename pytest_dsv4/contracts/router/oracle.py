@@ -23,7 +23,10 @@ from pytest_dsv4.harness.run.bits import as_integers
 def judge(call: Call) -> Routing:
     case, inputs, live = call.case, call.inputs, call.case.steps[call.step].live
     logits, bias, live = inputs["logits"], inputs["bias"], case.rows if live is None else live
-    return Routing(logits, bias, case.top_k, case.scale, live, **call.outputs, when=call.when)
+    listed = inputs["hash_table"][inputs["token_ids"].long()] if case.vocabulary else None
+    bias = bias if listed is None else torch.zeros_like(bias)
+    about = (logits, bias, case.top_k, case.scale, live)
+    return Routing(*about, **call.outputs, when=call.when, listed=listed)
 
 
 @dataclass
@@ -39,6 +42,8 @@ class Routing(Judged):
     ids: Tensor
     packed: Tensor | None = None
     when: str = ""
+    listed: Tensor | None = None
+    """Under hash routing, the experts of each row's token."""
 
     @property
     def outputs(self) -> dict[str, Tensor]:
@@ -48,7 +53,10 @@ class Routing(Judged):
     def expect_right(self) -> None:
         """A row with a NaN key need only hold distinct experts. An infinite score has no weight."""
         self._expect_well_formed()
-        self._expect_largest()
+        if self.listed is None:
+            self._expect_largest()
+        else:
+            self._expect_listed(self.listed)
         self._expect_weights()
         if self.packed is not None:
             self._expect_packed(self.packed)
@@ -175,6 +183,15 @@ class Routing(Judged):
             # Weights are scores, so where they are wrong the same fault explains the choice.
             self.blame_row(beaten & ~self._wrong_weights.any(1), seen, "misses-larger")
             self.blame_row(beaten, seen, "weight")
+
+    def _expect_listed(self, listed: Tensor) -> None:
+        self.blame_row(
+            self._is_live[:, 0] & ~self._taken.gather(1, listed.long()).all(1),
+            lambda row: (
+                f"took {self.ids[row].tolist()}, where the table has {listed[row].tolist()}"
+            ),
+            "not-listed",
+        )
 
     def _expect_weights(self) -> None:
         (low, high), got = self._weight_bounds, self.weights

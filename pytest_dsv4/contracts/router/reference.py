@@ -1,4 +1,4 @@
-"""One fused router kernel, and its launch.
+"""One fused router kernel and its launch, and one kernel that routes by hash.
 
 Keys are ranked as integers, NaN last and the lowest id first among equals, so every run gives the
 same bits. The steps and the launcher share this module because a control is a fresh copy of it.
@@ -215,3 +215,66 @@ router = target(
 )
 def launch(arch: int, logits: Tensor, bias: Tensor, top_k: int, scoring: str) -> None:
     route(logits, bias, top_k, 1.5, scoring=scoring, arch=arch)
+
+
+@triton.jit
+def listed_experts(
+    table: tl.tensor,
+    token_ids: tl.tensor,
+    row: tl.tensor,
+    slot: tl.tensor,
+    mask: tl.tensor,
+    top_k: tl.tensor,
+) -> tl.tensor:
+    token = tl.load(token_ids + row + 0 * slot, mask, 0).to(tl.int64)
+    return tl.load(table + token * top_k + slot, mask, -1).to(tl.int32)
+
+
+@triton.jit(do_not_specialize=["rows"])
+def hash_kernel(
+    logits: tl.tensor,
+    token_ids: tl.tensor,
+    table: tl.tensor,
+    live_rows: tl.tensor,
+    weights: tl.tensor,
+    ids: tl.tensor,
+    rows: tl.tensor,
+    scale: tl.tensor,
+    row_stride: tl.tensor,
+    column_stride: tl.tensor,
+    TOP_K: tl.constexpr,
+    SLOTS: tl.constexpr,
+) -> None:
+    row = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None]
+    slot = tl.arange(0, SLOTS)[None, :]
+    routed = is_live(row, rows, live_rows) & (slot < TOP_K)
+    chosen = listed_experts(table, token_ids, row, slot, routed, TOP_K)
+    first = logits + row.to(tl.int64) * row_stride
+    scores = load_scores(first + chosen * column_stride, routed, "sqrtsoftplus")
+    stored = (row < rows) & (slot < TOP_K)
+    tl.store(weights + row * TOP_K + slot, weigh(tl.where(routed, scores, 0), scale), stored)
+    tl.store(ids + row * TOP_K + slot, chosen, stored)
+
+
+def route_by_hash(
+    logits: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float, live_rows: Tensor | None
+) -> tuple[Tensor, Tensor]:
+    rows, top_k = len(logits), hash_table.shape[1]
+    weights = logits.new_empty((rows, top_k), dtype=torch.float32)
+    ids = logits.new_empty((rows, top_k), dtype=torch.int32)
+    if rows:
+        hash_kernel[(triton.cdiv(rows, 16),)](
+            logits, token_ids, hash_table, live_rows, weights, ids, rows, scale, *logits.stride(),
+            TOP_K=top_k,
+            SLOTS=triton.next_power_of_2(top_k),
+        )  # fmt: skip
+    return weights, ids
+
+
+hash_router = target(
+    "router",
+    name="reference/hash-router",
+    path="a Triton kernel that looks each token's experts up",
+    views=("row-stride", "column-stride"),
+    repeatable=True,
+)(route_by_hash)

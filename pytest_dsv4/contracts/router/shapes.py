@@ -5,7 +5,9 @@ from __future__ import annotations
 from dataclasses import dataclass
 
 from pytest_dsv4.contracts.router.cases import MAX_EXPERTS, MAX_TOP_K
-from pytest_dsv4.core.targets import Keywords
+from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.core.models import Model
+from pytest_dsv4.core.targets import Keywords, Target
 from pytest_dsv4.core.validation import require, require_each
 
 Shape = tuple[int, int]
@@ -43,3 +45,10 @@ class ShapeKeywords(Keywords):
     def odd_shapes(self) -> list[Shape]:
         declared = [shape for shape in self.usual_shapes() if shape[0] % 2]
         return list(dict.fromkeys((*(s for s in ODD if self.takes_shape(*s)), *declared)))
+
+
+def shapes_of(model: Model, target: Target) -> dict[str, object]:
+    shapes = [shape for shape in model.routers if ShapeKeywords.of(target).takes_shape(*shape)]
+    if not shapes:
+        raise NotRun("does not take the model's top {1} of {0}".format(*model.routers[0]))
+    return dict(zip(("experts", "top_k"), zip(*shapes, strict=True), strict=True))

@@ -11,7 +11,14 @@ from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router import rows
 from pytest_dsv4.contracts.router.cases import NON_FINITE, Bias, RouterCase, Row, Step, Strides
-from pytest_dsv4.contracts.router.limits import limits_of, refusal, strided, views_of
+from pytest_dsv4.contracts.router.limits import (
+    limits_of,
+    refusal,
+    required,
+    strided,
+    views_of,
+    widest_of,
+)
 from pytest_dsv4.contracts.router.rows import Room, RowKind
 from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.standard import Cases
@@ -20,6 +27,7 @@ from pytest_dsv4.core.clauses import Scope, rows_over
 # Dense where decode batches are, and where launch policies change.
 _GPU_ROWS = (1, 2, 3, 4, 5, 6, 7, 8, 9, 6, 8, 9, 16, 17, 33, 64, 257)
 _CPU_ROWS = (1, 2, 3, 6, 8, 9)
+_VOCABULARY = 129280
 
 BENIGN = one_of(rows.distinct, rows.noise)
 
@@ -37,7 +45,7 @@ class Batches:
     steps: tuple[int, ...] = (1,)
     row_counts: tuple[int, ...] = _GPU_ROWS
     cpu_row_counts: tuple[int, ...] = _CPU_ROWS
-    scales: tuple[float, ...] = (1.5, 2.5, 1.0)
+    scales: tuple[float, ...] = ()
     odd: bool = False
     bfloat16: bool = False
     """At least one of the logits and the bias."""
@@ -46,17 +54,21 @@ class Batches:
     padded: bool = False
     packed: bool = False
     any_features: bool = False
-    """Sometimes give `live_rows` or `packed`, to a target that takes them."""
+    """Sometimes give `live_rows`, `packed` or a hash table, to a target that takes them."""
+    hashed: bool | None = None
+    """Whether there is always a hash table, or never."""
+    wide: bool = False
+    """Goes past the default of `max_rows`, if the target leaves it unsaid."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[RouterCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> RouterCase:
-        limits = limits_of(scope.target)
+        limits = (widest_of if self.wide else limits_of)(scope.target)
 
         def wanted(feature: str) -> bool:
             optional = self.any_features and feature in scope.target.features
-            return feature in limits.requires or (optional and drawing.pick(False, True))
+            return feature in required(scope.target) or (optional and drawing.pick(False, True))
 
         shapes = limits.odd_shapes() if self.odd else limits.usual_shapes()
         room = Room(drawing.draw, *drawing.pick(*shapes[: 1 if self.strided else None]))
@@ -64,6 +76,7 @@ class Batches:
         count = min(room.pick(*counts), limits.max_rows)
         padded = self.padded or wanted("live_rows")
         dtype, bias_dtype = self._draw_dtypes(room, scope)
+        usual_scales = (scope.model.scale,) if scope.model else (1.5, 2.5, 1.0)
         case = RouterCase(
             rows=count,
             experts=room.experts,
@@ -71,13 +84,17 @@ class Batches:
             steps=tuple(
                 self._draw_step(room, count, padded) for _ in range(room.pick(*self.steps))
             ),
-            scale=room.pick(*self.scales),
+            scale=room.pick(*(self.scales or usual_scales)),
             dtype=dtype,
             bias_dtype=bias_dtype,
             packed=self.packed or wanted("packed"),
             nan_padding=self.padded and limits.non_finite and room.pick(False, True),
             seed=room.below(256),
         )
+        if wanted("hash_table") if self.hashed is None else self.hashed:
+            sizes = (1000, _VOCABULARY) if self.hashed else (1000,)
+            dtype_of_ids = room.pick(*sorted(limits.index_dtypes))
+            case = replace(case, vocabulary=room.pick(*sizes), index_dtype=dtype_of_ids)
         return _with_views(room, case, scope) if self.strided else case
 
     def _draw_dtypes(self, room: Room, scope: Scope) -> tuple[Dtype, Dtype]:
@@ -175,4 +192,7 @@ STANDARD_CASES = {
     "graph-replay": Cases(CHANGING, pinned=examples(SIX_TWO_EIGHT)),
     "repeatable": Cases(Batches(TIES, EVEN_BIASES, any_features=True), weight=0.5),
     "replay-bits": Cases(CHANGING, pinned=examples(SIX_TWO_EIGHT)),
+    "result-form": Cases(
+        Batches(BENIGN, cpu_row_counts=(2, 1, 9), any_dtypes=True, any_features=True), weight=0.25
+    ),
 }

@@ -36,10 +36,23 @@ def stage(case: RouterCase, number: int, staged: Tensors) -> None:
     for first, row in enumerate(step.palette[: case.rows]):
         rows = slice(first, None, len(step.palette))
         staged["logits"][rows].copy_(logits(row, salts[rows], roots, case.dtype), non_blocking=True)
+    if case.vocabulary:
+        _stage_hashes(case, salt, staged["token_ids"], staged["hash_table"])
     if step.live is not None:
         staged["live_rows"].fill_(step.live)
         if case.nan_padding:
             staged["logits"][step.live :] = torch.nan
+
+
+def _stage_hashes(case: RouterCase, salt: int, token_ids: Tensor, table: Tensor) -> None:
+    """A token's experts are distinct, in no order. Some rows have the last token, or the first."""
+    row, token = (torch.arange(len(each), device=table.device) for each in (token_ids, table))
+    turn = (row + case.seed) % 4
+    drawn = mix(row, salt + 2) % case.vocabulary
+    token_ids.copy_(drawn.where(turn > 1, (case.vocabulary - 1) * (1 - turn)))
+    noise = mix(mix(token, salt + 3)[:, None] + torch.arange(case.top_k, device=table.device))
+    gaps = 1 + noise % (case.experts // case.top_k)
+    table.copy_((gaps.cumsum(1) + (noise[:, :1] >> 12)) % case.experts)
 
 
 def logits(row: Row, salts: Tensor, roots: Tensor, dtype: Dtype) -> Tensor:

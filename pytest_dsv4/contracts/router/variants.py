@@ -40,7 +40,7 @@ def fast_maths(x: tl.tensor) -> tl.tensor:
     return tl.sqrt(tl.where(x < 0, 0, x) + (tl.log(rounded) + lost / rounded))
 
 
-@variant("float64-router", ties="lowest", repeatable=True, produced_bias=True)
+@variant("float64-router", ties="lowest", repeatable=True, produced_bias=True, converted=True)
 def float64_router(
     logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor | None
 ) -> Routed:
@@ -56,9 +56,16 @@ def float64_router(
 
 
 @variant("torch-router")
-def torch_router(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+def torch_router(
+    logits: Tensor,
+    bias: Tensor,
+    top_k: int,
+    scale: float,
+    token_ids: Tensor | None,
+    hash_table: Tensor | None,
+) -> Routed:
     """The model's own few lines, with whatever ties `torch.topk` takes."""
     scores = torch.nn.functional.softplus(logits.float()).sqrt()
-    ids = (scores + bias).topk(top_k).indices
-    taken = scores.gather(1, ids)
+    ids = (scores + bias).topk(top_k).indices if hash_table is None else hash_table[token_ids]
+    taken = scores.gather(1, ids.long())
     return taken * (scale / (taken.sum(1, keepdim=True) + 1e-20)), ids

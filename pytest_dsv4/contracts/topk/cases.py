@@ -13,7 +13,7 @@ from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
 Junk = Literal["large", "inf", "nan"]
-Place = Literal["scattered", "first", "last", "tile-edges"]
+Place = Literal["scattered", "first", "last", "tile-edges", "blocks"]
 Scores = Literal[
     "spread",
     "signed",
@@ -30,12 +30,16 @@ Scores = Literal[
     "minus-inf",
     "plus-inf",
     "nan",
+    "masked",
 ]
+Litter = Literal["zeros", "ones", "noise", "counts"]
 
 JUNK: dict[Junk, float] = {"large": 2.0**120, "inf": math.inf, "nan": math.nan}
 
 MAX_K = 8192
-MAX_ROWS = 128
+MAX_ROWS = 32768
+MAX_RECIPES = 128
+WORKSPACE_BYTES = 2**20
 MAX_WIDTH = 2**20
 MAX_STEPS = 8
 MAX_CELLS = 2**32
@@ -57,6 +61,7 @@ _WORDING: dict[Scores, str] = {
     "minus-inf": "{above} positive scores, the rest -inf",
     "plus-inf": "{band} scores of +inf, the rest well separated",
     "nan": "{above} positive scores, the rest NaN",
+    "masked": "{above} positive scores, {band} negative ones, the rest -inf",
 }
 
 
@@ -104,12 +109,22 @@ class TopkCase:
     page_size: int = 0
     """0 for no page table."""
     seed: int = 0
+    batch: int = 0
+    """The rows, if they are more than a step lists. Row i then takes its `i % len(step)`."""
+    next_n: int = 0
+    """0 for 1-D lengths. Otherwise they are [rows / next_n, next_n]."""
+    litter: Litter = "zeros"
+    """What the workspace holds, for a target that takes one."""
 
     def __post_init__(self) -> None:
         require(1 <= self.k <= MAX_K, f"k must be 1 to {MAX_K}")
         require(1 <= len(self.steps) <= MAX_STEPS, f"there must be 1 to {MAX_STEPS} steps")
-        require(self.rows <= MAX_ROWS, f"there must be 0 to {MAX_ROWS} rows")
-        require({len(step) for step in self.steps} == {self.rows}, "steps must have equal rows")
+        listed = len(self.steps[0])
+        require(listed <= MAX_RECIPES, f"a step must list 0 to {MAX_RECIPES} rows")
+        require({len(step) for step in self.steps} == {listed}, "steps must have equal rows")
+        fits = not self.batch or 0 < listed <= self.batch <= MAX_ROWS
+        require(fits, f"batch must be from the rows that a step lists to {MAX_ROWS}")
+        require(self.next_n >= 0 and self.rows % (self.next_n or 1) == 0, "next_n must divide rows")
         require(1 <= self.width <= MAX_WIDTH, f"width must be 1 to {MAX_WIDTH}")
         require(self.width <= self.stride, "stride must be at least the width")
         require(self.rows * self.stride <= MAX_CELLS, f"rows x stride must be at most {MAX_CELLS}")
@@ -122,7 +137,14 @@ class TopkCase:
 
     @property
     def rows(self) -> int:
-        return len(self.steps[0])
+        return self.batch or len(self.steps[0])
+
+    @property
+    def requests(self) -> int:
+        return self.rows // self.next_n
+
+    def rows_of(self, step: int) -> list[Row]:
+        return list(itertools.islice(itertools.cycle(self.steps[step]), self.rows))
 
     @property
     def pages(self) -> int:
@@ -144,6 +166,9 @@ class TopkCase:
         head += f", width {self.width}, stride {self.stride}, max_seq_len {self.max_seq_len}"
         head += f", page size {self.page_size}" if self.page_size else ""
         head += f", {self.junk} outside the rows" if self.junk != "large" else ""
+        head += f", lengths in groups of {self.next_n}" if self.next_n else ""
+        head += f", a workspace of {self.litter}" if self.litter != "zeros" else ""
+        head += f", repeating every {len(self.steps[0])}" if self.batch else ""
         lines = [head]
         for number, step in enumerate(self.steps, 1):
             prefix = f"step {number}, " if len(self.steps) > 1 else ""

@@ -251,6 +251,52 @@ def first_32_rows_only(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len
     reference.select_per_row(scores[:32], lengths[:32], out[:32], max_seq_len)
 
 
+@control("minus-inf-crowds-a-sample", "masked-scores")
+def minus_inf_crowds_a_sample(
+    scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int
+) -> None:
+    """Keeps the first 8,192 scores above a floor, which is -inf wherever most of a row is."""
+    inside = torch.arange(scores.shape[1], device=scores.device) < lengths[:, None]
+    masked = (scores.isneginf() & inside).sum(1, keepdim=True) * 4 > lengths[:, None]
+    late = ((scores > -torch.inf) & inside).cumsum(1) > 8192
+    reference.select_per_row(
+        scores.masked_fill(masked & late, -torch.inf), lengths, out, max_seq_len
+    )
+
+
+def in_torch(scores: Tensor, lengths: Tensor, out: Tensor) -> None:
+    """Right on finite scores, for the sizes that are too large for Triton's interpreter."""
+    column = torch.arange(scores.shape[1], device=scores.device)
+    inside = scores.masked_fill(column >= lengths[:, None], -torch.inf)
+    picks = inside.topk(min(out.shape[1], len(column))).indices
+    out.fill_(-1)[:, : picks.shape[1]] = picks.where(picks < lengths[:, None], -1)
+
+
+@control("second-launch-starts-over", "prefill-rows")
+def second_launch_starts_over(scores: Tensor, lengths: Tensor, out: Tensor) -> None:
+    """Past 12,288 rows it takes another kernel, and forgets to tell that one where to begin."""
+    in_torch(scores[:12288], lengths[:12288], out[:12288])
+    rest = len(out[12288:])
+    in_torch(scores[:rest], lengths[:rest], out[12288:])
+
+
+@control("one-length-for-each-request", "grouped-lengths")
+def one_length_for_each_request(
+    scores: Tensor, lengths: Tensor, out: Tensor, next_n: int | None
+) -> None:
+    in_torch(scores, lengths[:, -1].repeat_interleave(next_n) if next_n else lengths, out)
+
+
+@control("counts-on-a-clear-workspace", "dirty-workspace")
+def counts_on_a_clear_workspace(
+    scores: Tensor, lengths: Tensor, out: Tensor, workspace: Tensor
+) -> None:
+    """Each row's cursor into `out` starts from what the workspace holds."""
+    in_torch(scores, lengths, out)
+    cursors = workspace.view(torch.int32)[: len(out), None]
+    out.masked_fill_(torch.arange(out.shape[1], device=out.device) < cursors.abs(), -1)
+
+
 # Faults in finding a row, and in naming what was picked
 
 

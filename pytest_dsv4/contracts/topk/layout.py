@@ -8,7 +8,7 @@ from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up
-from pytest_dsv4.contracts.topk.cases import MAX_ROWS, MAX_WIDTH, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.cases import MAX_RECIPES, MAX_WIDTH, Junk, Litter, Row, TopkCase
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes
 from pytest_dsv4.core.clauses import Scope
 
@@ -32,10 +32,15 @@ class Layout:
     windows: bool = False
     page_size: int = 0
     seed: int = 0
+    batch: int = 0
+    next_n: int = 0
+    litter: Litter = "zeros"
 
 
 def most_rows(scope: Scope) -> int:
-    return min(limits_of(scope.target).max_rows, MAX_ROWS if scope.device == "cuda" else _CPU_ROWS)
+    return min(
+        limits_of(scope.target).max_rows, MAX_RECIPES if scope.device == "cuda" else _CPU_ROWS
+    )
 
 
 def most_width(scope: Scope) -> int:
@@ -65,7 +70,7 @@ def lay_out(scope: Scope, k: int, steps: Sequence[Sequence[Row]], layout: Layout
     if page_size or "page_table" in limits.requires:
         sizes = page_sizes(scope.target)
         page_size = page_size or sizes[0]
-        if len(steps[0]) * width // page_size > _MOST_PAGES:
+        if (layout.batch or len(steps[0])) * width // page_size > _MOST_PAGES:
             page_size = max(sizes)
     bounds = {"width": width, "longest": max(1, longest), "uncompressed": 4 * width}
     return TopkCase(
@@ -79,4 +84,7 @@ def lay_out(scope: Scope, k: int, steps: Sequence[Sequence[Row]], layout: Layout
         windows=layout.windows or "row_starts" in limits.requires,
         page_size=page_size,
         seed=layout.seed,
+        batch=layout.batch,
+        next_n=layout.next_n or int("next_n" in limits.requires),
+        litter=layout.litter,
     )

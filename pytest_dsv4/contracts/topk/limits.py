@@ -2,17 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
-from typing import Literal
+from typing import Any, ClassVar, Literal
 
 from pytest_dsv4.contracts.dtypes import ITEM_SIZE, Dtype
 from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.topk.cases import MAX_K, MAX_PAGE_SIZE, MAX_ROWS, MAX_WIDTH, TopkCase
 from pytest_dsv4.core.clauses import Need, Scope
+from pytest_dsv4.core.models import Model
+from pytest_dsv4.core.narrowing import among
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import first_breach, require, require_each
 
 _LEAST_MAX_WIDTH = 4096
+_INFINITE = {"inf", "minus-inf", "plus-inf", "masked"}
 
 
 @dataclass(frozen=True)
@@ -20,7 +24,7 @@ class TopkKeywords(KernelKeywords):
     # Limits.
     k: tuple[int, ...] = (512, 1024, 2048)
     dtypes: tuple[Dtype, ...] = ("float32", "bfloat16")
-    max_rows: int = MAX_ROWS
+    max_rows: int = 128
     min_width: int = 1
     max_width: int = MAX_WIDTH
     alignment: int = 1
@@ -32,6 +36,8 @@ class TopkKeywords(KernelKeywords):
     nan_scores: bool = True
     # Claims.
     ties: Literal["lowest", "highest"] | None = None
+
+    WIDER: ClassVar[Mapping[str, Any]] = {"max_rows": MAX_ROWS}
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -50,6 +56,7 @@ class TopkKeywords(KernelKeywords):
 
 
 limits_of = TopkKeywords.of
+widest_of = TopkKeywords.widest
 
 
 def page_sizes(target: Target) -> tuple[int, ...]:
@@ -59,12 +66,13 @@ def page_sizes(target: Target) -> tuple[int, ...]:
 
 
 def refusal(case: TopkCase, target: Target) -> str | None:
-    limits = limits_of(target)
+    limits = widest_of(target)
     rows = case.distinct_rows()
     longest = max((row.length for row in rows), default=0)
     bound = min(case.stride, case.max_seq_len)
     kinds = {row.scores for row in rows} | {case.junk}
     given = {"row_starts": case.windows, "page_table": bool(case.page_size)}
+    given["next_n"] = bool(case.next_n)
     breaches = {
         f"k {case.k}": case.k not in limits.k,
         case.dtype: case.dtype not in limits.dtypes,
@@ -77,12 +85,18 @@ def refusal(case: TopkCase, target: Target) -> str | None:
         "an oversized length": not limits.oversized_lengths and longest > bound,
         "a length past max_seq_len": "max_seq_len" not in target.inputs
         and min(longest, case.stride) > case.max_seq_len,
-        "infinite scores": not limits.infinite_scores and kinds & {"inf", "minus-inf", "plus-inf"},
+        "infinite scores": not limits.infinite_scores and kinds & _INFINITE,
         "NaN": not limits.nan_scores and "nan" in kinds,
         **{name: on and name not in target.features for name, on in given.items()},
-        **{f"a call without {name}": not given[name] for name in limits.requires},
+        **{f"a call without {name}": not given.get(name, True) for name in limits.requires},
     }
     return first_breach(breaches)
+
+
+def shapes_of(model: Model, target: Target) -> dict[str, object]:
+    limits, k = limits_of(target), among([model.index_topk], target, "k")
+    longest = max(model.max_context // min(model.ratios), _LEAST_MAX_WIDTH, 2 * max(k))
+    return {"k": k, "max_width": min(limits.max_width, max(longest, 2 * limits.min_width))}
 
 
 def bfloat16(scope: Scope) -> str | None:

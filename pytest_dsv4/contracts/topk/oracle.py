@@ -21,7 +21,7 @@ _NO_SUCH_INDEX = 2**40
 
 def judge(call: Call) -> Selection:
     case, inputs = call.case, call.inputs
-    counts = inputs["lengths"].long().clamp(0, min(case.stride, case.max_seq_len))
+    counts = inputs["lengths"].flatten().long().clamp(0, min(case.stride, case.max_seq_len))
     starts = inputs["row_starts"].long() if case.windows else torch.zeros_like(counts)
     table, has_nan = inputs.get("page_table"), any(r.scores == "nan" for r in case.distinct_rows())
     out = call.outputs["out"]

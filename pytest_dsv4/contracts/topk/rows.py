@@ -8,7 +8,6 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import get_args
 
 from pytest_dsv4.contracts.drawing import Drawing, one_of
 from pytest_dsv4.contracts.topk.cases import Place, Row, Scores
@@ -22,7 +21,7 @@ class Room(Drawing):
     longest: int
 
     def place(self) -> Place:
-        return self.pick("scattered", *get_args(Place))
+        return self.pick("scattered", "scattered", "first", "last", "tile-edges")
 
     def length(self, least: int) -> int:
         """At least `least` if there is room: that, near a power of two, or between two."""
@@ -126,6 +125,19 @@ def infinite(room: Room) -> Row:
     band = room.pick(1, 3, room.k + 1)
     pinned = Row(room.length(room.k + 1), "plus-inf", band=band, place=room.place())
     return room.pick(_few_winners("minus-inf")(room), pinned)
+
+
+def masked(room: Room) -> Row:
+    """At least k finite scores, in blocks of 8, and no more than 16,384. The rest are -inf."""
+    finite = min(room.pick(16384, 16384, 16377, 2 * room.k), room.longest * 3 // 4)
+    finite = max(finite, room.k)
+    above = room.pick(finite, finite // 2, room.winners(), 0)
+    length = room.pick(room.longest, room.length(finite + finite // 4))
+    return Row(length, "masked", above, finite - above, "blocks")
+
+
+def with_newest_pinned(room: Room) -> Row:
+    return Row(room.length(room.k + 1), "plus-inf", band=room.pick(1, 8), place="last")
 
 
 def with_nan(room: Room) -> Row:

@@ -14,9 +14,9 @@ from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.contracts.topk import rows
-from pytest_dsv4.contracts.topk.cases import MAX_WIDTH, Junk, Row, TopkCase
+from pytest_dsv4.contracts.topk.cases import MAX_WIDTH, Junk, Litter, Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
-from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes, refusal
+from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes, refusal, widest_of
 from pytest_dsv4.contracts.topk.rows import Room, RowKind
 from pytest_dsv4.core.clauses import Scope
 
@@ -25,6 +25,7 @@ _GPU_ROWS = (1, 2, 3, 4, 6, 8, 9, 16, 17, 24, 32, 33, 48, 64, 65, 100, 128)
 _GPU_LENGTHS = (4096, 8192, 20000, 32768, 40000, 65536, 131072, 262144, MAX_WIDTH)
 _CPU_ROWS = (1, 2, 3)
 _CPU_LENGTHS = (4096, 8192, 20000)
+_MOST_PREFILL_SCORES = 2**27  # vLLM cuts a prefill into chunks of 512 MiB of scores
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Batches:
     paged: bool = False
     any_features: bool = False
     """Sometimes give row starts or a page table, to a target that takes them."""
+    litters: tuple[Litter, ...] = ()
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[TopkCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
@@ -85,6 +87,7 @@ class Batches:
             windows=self.windows or wanted("row_starts"),
             page_size=room.pick(*page_sizes(scope.target)) if paged else 0,
             seed=room.below(256),
+            litter=room.pick(*self.litters) if self.litters else "zeros",
         )
 
     def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
@@ -159,6 +162,41 @@ def overrun(case: TopkCase, excess: int, bound: int | None = None) -> TopkCase:
     )
     max_seq_len = bound or max(case.max_seq_len, case.stride)
     return dataclasses.replace(case, steps=steps, max_seq_len=max_seq_len)
+
+
+class Grouped(Batches):
+    """The lengths have a row for each request, and a column for each of its tokens."""
+
+    def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
+        case = super().draw_case(drawing, scope)
+        most = scope.model.next_n if scope.model else 8
+        depths = [n for n in (2, 6, 3, 4) if case.rows % n == 0 and n <= most]
+        return dataclasses.replace(case, next_n=drawing.pick(*depths, *depths, 1))
+
+    def draw_step(self, room: Room, count: int, layout: Layout) -> list[Row]:
+        """No two lengths of a request are alike, or in the order that drafts would have."""
+        kinds = (self.kind, rows.short, self.beside, rows.middling, rows.empty)
+        palette = [(rows.windowed(kind) if layout.windows else kind)(room) for kind in kinds]
+        return [palette[row % len(palette)] for row in range(count)]
+
+
+@dataclass(frozen=True)
+class Prefills(Batches):
+    """A few kinds of row, repeated over a large batch."""
+
+    batches: tuple[int, ...] = ()
+    cpu_batches: tuple[int, ...] = ()
+    soak_lengths: tuple[int, ...] = ()
+
+    def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
+        on_gpu, limits = scope.device == "cuda", widest_of(scope.target)
+        batch = min(drawing.pick(*(self.batches if on_gpu else self.cpu_batches)), limits.max_rows)
+        k = drawing.pick(*sorted(limits.k)[: None if on_gpu else 1])
+        lengths = self.lengths + self.soak_lengths * (scope.profile == "soak") if on_gpu else (0,)
+        longest = min(drawing.pick(*lengths), _MOST_PREFILL_SCORES // batch)
+        room = Room(drawing.draw, k, min(max(longest, k + k // 4 + 1), most_width(scope)))
+        layout = dataclasses.replace(self.draw_layout(room, scope), batch=batch)
+        return lay_out(scope, k, [self.draw_step(room, 3, layout)], layout)
 
 
 class FarApart(Batches):
@@ -240,7 +278,6 @@ STANDARD_CASES = {
         Batches(rows.long, row_counts=(0,), cpu_row_counts=(0,), any_features=True),
         pinned=examples(Example(512, [], Layout(min_width=4096))),
         weight=0.1,
-        level="hardened",
     ),
     "independent-rows": Cases(
         Batches(

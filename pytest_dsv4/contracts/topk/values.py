@@ -15,19 +15,23 @@ from torch import Tensor
 
 from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.contracts.dtypes import Dtype
-from pytest_dsv4.contracts.topk.cases import JUNK, Place, Row, TopkCase
+from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.contracts.topk.cases import JUNK, Litter, Place, Row, TopkCase
 from pytest_dsv4.harness.run.bits import as_floats, as_words, mix, send
 
 _ONE, _SIGN, _INF, _NAN = 0x3F800000, 0x80000000, 0x7F800000, 0x7FC00000
 _LOWEST = 0xFF7FFFFF
 _TILE = 1024
+_BLOCK = 8
 _CHUNK_CELLS = 2**23  # bounds the int64 temporaries
 
 
 def stage(case: TopkCase, number: int, staged: Tensors) -> None:
-    step, scores = case.steps[number], staged["scores"]
-    salts = [mix(mix(mix(case.seed), number), row) for row in range(len(step))]
-    staged["lengths"].copy_(send([row.length for row in step], scores.device))
+    step, scores, salt = case.rows_of(number), staged["scores"], mix(mix(case.seed), number)
+    salts = [mix(salt, row) for row in range(len(step))]
+    staged["lengths"].view(-1).copy_(send([row.length for row in step], scores.device))
+    if "workspace" in staged:
+        _stage_litter(staged["workspace"].view(torch.int32), case.litter, salt)
     if case.windows:
         staged["row_starts"].copy_(send([row.start for row in step], scores.device))
     if case.page_size:
@@ -42,6 +46,14 @@ def stage(case: TopkCase, number: int, staged: Tensors) -> None:
             plan = send([[index, salts[index]] for index in indices], scores.device)
             for chunk in torch.split(plan, max(1, _CHUNK_CELLS // count)):
                 window[chunk[:, 0]] = expand(row, count, chunk[:, 1], case.dtype)
+
+
+def _stage_litter(words: Tensor, litter: Litter, salt: int) -> None:
+    if litter in ("zeros", "ones"):
+        words.fill_(-(litter == "ones"))
+    else:
+        noise = mix(torch.arange(len(words), device=words.device), salt)
+        words.copy_(1 + noise % 300 if litter == "counts" else noise - 2**31)
 
 
 def _stage_pages(table: Tensor, salts: Tensor) -> None:
@@ -74,6 +86,10 @@ def shuffle(position: Tensor, salts: Tensor) -> Tensor:
 def _ranks(place: Place, position: Tensor, salts: Tensor) -> Tensor:
     if place == "scattered":
         return shuffle(position, salts)
+    if place == "blocks":  # as an indexer leaves its candidates
+        blocks = shuffle(position[: units_for(len(position), _BLOCK)], salts)
+        rank = blocks[:, position // _BLOCK] * _BLOCK + position % _BLOCK
+        return rank.clamp(max=len(position) - 1)
     if place == "first":
         return position
     if place == "last":
@@ -96,6 +112,8 @@ def _below_winners(row: Row, rank: Tensor, dtype: Dtype) -> Tensor:
         return _sinking(rank, -8 if row.scores == "signed" else 17)
     if row.scores in ("lowest", "minus-inf"):
         return torch.full_like(rank, _LOWEST if row.scores == "lowest" else _SIGN | _INF)
+    if row.scores == "masked":
+        return torch.where(rank < row.band, _sinking(rank, -8), _SIGN | _INF)
     if row.scores == "nan":
         return _NAN | _random_sign(rank)
     rest = _sinking((rank - row.band).clamp(min=0), 1)

@@ -74,7 +74,7 @@ def declared_limits(scores: Tensor, lengths: Tensor, out: Tensor, k: int) -> Non
     reference.select_per_row(scores, lengths, out, scores.shape[1])
 
 
-@variant("planned", ties="lowest", repeatable=True)
+@variant("planned", max_rows=128, ties="lowest", repeatable=True)
 class Planned:
     """Reads the lengths on the host, in `plan`, into a buffer that stays where it is."""
 
@@ -105,3 +105,12 @@ def returns_its_indices(scores: Tensor, lengths: Tensor, k: int, max_seq_len: in
     out = torch.empty(len(scores), k, dtype=torch.int64, device=scores.device)
     torch_sort(scores, lengths, out, k, max_seq_len, None, None, None)
     return out
+
+
+@variant("as-vllm-calls", max_rows=12289, k=512)
+def as_vllm_calls(
+    scores: Tensor, lengths: Tensor, out: Tensor, k: int, next_n: int | None, workspace: Tensor
+) -> None:
+    """Keeps the lengths in the workspace, which it leaves dirtier than it found it."""
+    ends = workspace.fill_(0xA5).view(torch.int32)[: len(out)].copy_(lengths.flatten())
+    torch_sort(scores, ends, out, k, scores.shape[1], None, None, None)

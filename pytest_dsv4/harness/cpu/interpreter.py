@@ -23,6 +23,7 @@ from . import (
     intrinsics,
     patching,
     reductions,
+    refusing,
     syntax,
     type_caches,
 )
@@ -144,6 +145,7 @@ def _next_program(original: Callable[..., Any], *args: Any) -> Any:
 
 def _launch(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs: Any) -> Any:
     global launches, _patched
+    refusing.check()
     launches += 1
     _patched = set()
     try:

@@ -23,6 +23,7 @@ _NO_KERNEL_FOR_THE_DEVICE = re.compile(r"Could not run '.+' with arguments from 
 _NOT_BUILT_FOR_THIS_GPU = re.compile(
     "no kernel image is available|driver version is insufficient|an unsupported toolchain"
 )
+NO_MEMORY = re.compile("can't allocate memory|MemoryError|out of memory")
 # Of an operator, and of a Python function. Either way its body never ran.
 _OTHER_SIGNATURE = re.compile(
     r"\w+::\w+\(\) (expected at most|is missing value|Expected a value of)"
@@ -81,7 +82,7 @@ def _shown(problem: BaseException) -> BaseException:
 
 def _is_of_the_set_up(problem: BaseException) -> bool:
     frames = traceback.extract_tb(problem.__traceback__)
-    refusals = (_NO_KERNEL_FOR_THE_DEVICE, _NOT_BUILT_FOR_THIS_GPU, _OTHER_SIGNATURE)
+    refusals = (_NO_KERNEL_FOR_THE_DEVICE, _NOT_BUILT_FOR_THIS_GPU, _OTHER_SIGNATURE, NO_MEMORY)
     return (
         isinstance(problem, _OF_THE_SET_UP)
         # An operator that was never registered is one too: `torch.ops._C` is a module.

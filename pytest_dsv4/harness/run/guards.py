@@ -10,6 +10,7 @@ from collections.abc import Sequence
 import torch
 
 from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.run import memory
 from pytest_dsv4.harness.run.bits import as_integers, first_true
 
 MARGIN = 4096
@@ -33,6 +34,7 @@ class Guarded:
         row_stride: int | None = None,
         writable: bool = False,
         column_stride: int | None = None,
+        rows_before: int = 0,
     ) -> None:
         self.name = name
         self.scratch = False
@@ -46,9 +48,19 @@ class Guarded:
         self._layout = (shape, strides, MARGIN)
         self._size = max(map(operator.mul, shape, strides))
         self._twin = torch.full((self._size + 2 * MARGIN,), fill, dtype=dtype, device=device)
-        self._memory = self._twin.clone()
+        if before := rows_before * strides[0]:
+            self._memory = memory.vast(before + len(self._twin), dtype, device, fill)[before:]
+            self.publish()
+        else:
+            self._memory = self._twin.clone()
         self.staged = self._twin.as_strided(*self._layout)
-        self.tensor = self._memory.as_strided(*self._layout)
+        self.tensor = self._memory.as_strided(shape, strides, before + MARGIN)
+        self.given = self.tensor
+        """`tensor`, after any `rows_before`. Those only push it far away, and have no twin."""
+        if before:
+            self.given = self.tensor.as_strided(
+                (rows_before + shape[0], *shape[1:]), strides, MARGIN
+            )
 
     @property
     def wholes(self) -> tuple[torch.Tensor, torch.Tensor]:

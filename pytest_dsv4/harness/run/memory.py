@@ -2,11 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
+import mmap
 import os
+import resource
+from collections.abc import Iterator
+from pathlib import Path
 
 import torch
 
-from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.core.errors import AdapterError, NotRun
+from pytest_dsv4.harness.run.blame import NO_MEMORY
 
 _GIB = 2**30
 
@@ -22,6 +28,35 @@ def reserve(size: int, device: torch.device) -> None:
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     if free < size + _GIB:
         raise NotRun(f"needs {size / _GIB + 1:.0f} GiB, and {free / _GIB:.0f} GiB is free")
+
+
+def vast(count: int, dtype: torch.dtype, device: torch.device, fill: float) -> torch.Tensor:
+    """Gigabytes, of which a case uses little. On a CPU they are zeros, and free until written."""
+    if device.type == "cuda":
+        reserve(count * dtype.itemsize, device)
+        return torch.full((count,), fill, dtype=dtype, device=device)
+    try:
+        pages = mmap.mmap(-1, count * dtype.itemsize, mmap.MAP_PRIVATE)
+    except OSError as problem:
+        raise NotRun(f"needs {count * dtype.itemsize / _GIB:.0f} GiB of addresses") from problem
+    return torch.frombuffer(pages, dtype=dtype)
+
+
+@contextlib.contextmanager
+def rationed(device: torch.device) -> Iterator[None]:
+    """A right target may convert the whole of a `vast` buffer. That must not exhaust the host."""
+    before = resource.getrlimit(resource.RLIMIT_DATA)
+    if device.type == "cpu" and before[0] == resource.RLIM_INFINITY:
+        held = int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
+        resource.setrlimit(resource.RLIMIT_DATA, (held + 3 * _GIB, before[1]))
+    try:
+        yield
+    except AdapterError as problem:
+        if NO_MEMORY.search(str(problem)):
+            raise NotRun("the target needs gigabytes of its own for a cache this large") from None
+        raise
+    finally:
+        resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
 def trim() -> None:
