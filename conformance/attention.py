@@ -18,7 +18,17 @@ from typing import TYPE_CHECKING, Any
 from pytest_dsv4.contracts.attention import KERNEL, limits
 from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
 from pytest_dsv4.contracts.attention.limits import FEW_HEADS, LONG_ROWS, OTHER_PAGES
-from pytest_dsv4.contracts.attention.rows import ANY_ROW, BENIGN, cut_off, empty, full, holed, short
+from pytest_dsv4.contracts.attention.rows import (
+    ANY_ROW,
+    BENIGN,
+    cut_off,
+    empty,
+    full,
+    holed,
+    negative,
+    one_hole,
+    short,
+)
 from pytest_dsv4.contracts.attention.strategies import STANDARD_CASES, Batches, as_listed, examples
 from pytest_dsv4.contracts.drawing import one_of
 from pytest_dsv4.contracts.standard import at_full_size, each_matches, right, rule, standard_clauses
@@ -120,6 +130,17 @@ lengths = rule(
     weight=0.5,
 )
 
+negative_lengths = rule(
+    "attention.negative-lengths",
+    "required",
+    "A padding token whose length is below 0 harms no other. Its own output is free.",
+    cases=Batches(
+        negative, mixes=False, features=("lengths",), tokens=(4, 2, 8, 17), cpu_tokens=(3,)
+    ),
+    needs=[feature("lengths"), allows("negative_lengths")],
+    weight=0.25,
+)
+
 wild_entries = rule(
     "attention.wild-entries",
     "hardened",
@@ -184,6 +205,16 @@ def padded_heads(attention: Trial[AttentionCase, Attended]) -> None:
     right(itertools.chain(without_padding(attention), attention.eager()))
 
 
+nan_heads = rule(
+    "attention.nan-heads",
+    "required",
+    "The heads that only pad may hold NaN, which reaches no other head.",
+    cases=Batches(BENIGN, padded=True, nan_heads=True, cpu_tokens=(1,)),
+    needs=[limits.padded_heads, allows("nan_heads")],
+    weight=0.125,
+)
+
+
 # Batches and buffers
 
 
@@ -232,7 +263,7 @@ second_cache = rule(
     "required",
     "One softmax spans the keys of both caches. A token may have none in either.",
     cases=Batches(
-        one_of(full, empty, short, holed),
+        one_of(full, empty, short, holed, one_hole),
         ANY_ROW,
         features=("extra_paged_kv",),
         names_ends=True,

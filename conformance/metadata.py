@@ -223,6 +223,17 @@ replay_depths = rule(
 # Claims
 
 
+prefills = rule(
+    "metadata.prefills",
+    "claimed",
+    "A request may have thousands of tokens in one step, and each sees the context up to itself.",
+    cases=Decodes(
+        one(batches.prefill), longest=(20000, 700, 2**20), slots=(2, 3, 8), cpu_slots=(2, 3)
+    ),
+    needs=[claims("prefills"), limits.ragged],
+    weight=0.25,
+)
+
 device_query_lengths = rule(
     "metadata.device-query-lengths",
     "claimed",

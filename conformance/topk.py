@@ -32,6 +32,7 @@ from pytest_dsv4.core.clauses import Scope, allows, claims, feature, rows_over, 
 
 STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 
+SELECTS = allows("long_rows")
 ORDINARY = one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
 
 
@@ -44,6 +45,7 @@ exact_set = rule(
     "The selected scores are the k largest of the row.",
     cases=Batches(ORDINARY, any_features=True),
     pinned=examples(Example(512, [Row(4096, "noise")] * 2)),
+    needs=[SELECTS],
     weight=2,
 )
 
@@ -60,6 +62,7 @@ close_scores = rule(
         *(Example(512, [Row(n + 1, "close", band=n + 1)]) for n in (512, 2048, 4096, 16384)),
         *(Example(512, [Row(20000, "close", band=20000)] * count) for count in (32, 33)),
     ),
+    needs=[SELECTS],
     weight=1.5,
 )
 
@@ -73,6 +76,7 @@ plateaus = rule(
         Example(512, [Row(513, "plateau", band=513)]),
         Example(512, [Row(4096, "both-zeros", above=100, band=3000)]),
     ),
+    needs=[SELECTS],
 )
 
 masked_scores = rule(
@@ -89,7 +93,7 @@ masked_scores = rule(
         Example(512, [Row(131072, "masked", 16384, place="blocks")]),
         Example(512, [Row(131072, "masked", 100, 16284, "blocks")]),
     ),
-    needs=[allows("infinite_scores")],
+    needs=[SELECTS, allows("infinite_scores")],
     weight=0.5,
 )
 
@@ -102,7 +106,7 @@ infinite_scores = rule(
         Example(512, [Row(1000, "minus-inf", above=100)]),
         Example(512, [Row(1000, "plus-inf", band=1)]),
     ),
-    needs=[allows("infinite_scores")],
+    needs=[SELECTS, allows("infinite_scores")],
 )
 
 extreme_scores = rule(
@@ -111,6 +115,7 @@ extreme_scores = rule(
     "Finite scores beyond the range of fp16 keep their order, and beat any filler.",
     cases=Batches(rows.extreme),
     pinned=examples(Example(512, [Row(1000, "sunken")])),
+    needs=[SELECTS],
 )
 
 nan_scores = rule(
@@ -119,7 +124,7 @@ nan_scores = rule(
     "A row with NaN yields distinct indices of its own, or -1. The other rows stay exact.",
     cases=Batches(rows.with_nan),
     pinned=examples(Example(512, [Row(4096, "nan", above=100), Row(4096)])),
-    needs=[allows("nan_scores")],
+    needs=[SELECTS, allows("nan_scores")],
 )
 
 bfloat16 = rule(
@@ -128,7 +133,7 @@ bfloat16 = rule(
     "The selection is exact on bf16 scores, where ties are the rule.",
     cases=Batches(one_of(rows.long, ORDINARY), dtype="bfloat16", any_features=True),
     pinned=examples(Example(512, [Row(4097, "signed", above=100)], Layout("bfloat16"))),
-    needs=[limits.bfloat16],
+    needs=[SELECTS, limits.bfloat16],
 )
 
 
@@ -178,7 +183,7 @@ wide_rows = rule(
         cpu_row_counts=(1, 2),
     ),
     pinned=examples(Example(512, [Row(70000, place="last")]), Example(512, [Row(2**20)] * 128)),
-    needs=[limits.width_over(65536)],
+    needs=[SELECTS, limits.width_over(65536)],
     weight=0.5,
 )
 
@@ -197,7 +202,7 @@ length_past_stride = rule(
     "A length beyond the stride is clamped to it.",
     cases=Oversized(rows.long, gaps=(0,), min_widths=(0,)),
     pinned=examples(Example(512, [Row(4096)] * 2, adjust=lambda case: overrun(case, 100))),
-    needs=[allows("oversized_lengths")],
+    needs=[SELECTS, allows("oversized_lengths")],
 )
 
 length_past_bound = rule(
@@ -206,7 +211,7 @@ length_past_bound = rule(
     "A length beyond `max_seq_len` is clamped to it.",
     cases=Oversized(rows.long, gaps=(0,), past_bound=True),
     pinned=examples(Example(512, [Row(4096)] * 2, adjust=lambda case: overrun(case, 0, 3000))),
-    needs=[allows("oversized_lengths"), takes("max_seq_len")],
+    needs=[SELECTS, allows("oversized_lengths"), takes("max_seq_len")],
 )
 
 
@@ -292,7 +297,7 @@ long_short_long = rule(
             for run in (1, 2, 3, 4)
         ),
     ),
-    needs=[rows_over(2)],
+    needs=[SELECTS, rows_over(2)],
 )
 
 row_starts = rule(
@@ -324,5 +329,5 @@ tie_rule = rule(
     run=by_the_tie_rule,
     cases=Batches(rows.tied, any_features=True),
     pinned=examples(TIE_AT_RANK_K),
-    needs=[claims("ties")],
+    needs=[SELECTS, claims("ties")],
 )

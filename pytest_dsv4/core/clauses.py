@@ -65,6 +65,12 @@ class Clause:
     def rule(self) -> str:
         return " ".join(self.text.split("\n\n")[0].split())
 
+    @property
+    def sent_by(self) -> str:
+        """The note that names a caller in an engine which sends such input, if there is one."""
+        notes = (" ".join(note.split()) for note in self.text.split("\n\n"))
+        return next((note for note in notes if note.startswith("Sent by ")), "")
+
     def level_on(self, target: Target) -> Level:
         unsent = self.level == "required" and self.id in target.keywords.hardened
         return "hardened" if unsent else self.level

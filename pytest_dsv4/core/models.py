@@ -20,7 +20,7 @@ class Model:
     ratios: tuple[int, ...]
     """Tokens for each entry of a compressed cache."""
     next_n: int
-    """The most tokens that a step verifies for one request."""
+    """The most tokens that a step verifies for one request. SGLang runs V4's draft layer thrice."""
     max_context: int = 2**20
     window: int = 128
 
@@ -33,8 +33,8 @@ class Model:
 MODELS = {
     model.name: model
     for model in (
-        Model("flash", "v4", 64, 512, ((256, 6),), 1.5, (4, 128), next_n=2),
-        Model("pro", "v4", 128, 1024, ((384, 6),), 2.5, (4, 128), next_n=2),
+        Model("flash", "v4", 64, 512, ((256, 6),), 1.5, (4, 128), next_n=4),
+        Model("pro", "v4", 128, 1024, ((384, 6),), 2.5, (4, 128), next_n=4),
         Model("v4.1", "v4.1", 64, 512, ((384, 6), (128, 3)), 1.5, (1, 2), next_n=6),
     )
 }

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import dataclasses
 import re
-import sys
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -17,11 +16,6 @@ from pytest_dsv4.core.validation import build, loosen, require
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
-
-if sys.version_info >= (3, 11):
-    import tomllib
-else:
-    import tomli as tomllib
 
 KNOWN_FORMAT = 2
 """Format 1 is the same, without `symptom`."""
@@ -107,7 +101,7 @@ def parse_known(text: str, folder: Path) -> KnownFailures:
 def _parse(text: str) -> dict[str, Any]:
     require(not _ENDLESS_KEY.search(text), "a key has too many parts")
     try:
-        return tomllib.loads(text)
+        return storage.tomllib.loads(text)
     except (ValueError, RecursionError) as problem:
         curly = "; its curly quotes must be straight" if re.search("[\u201c\u201d]", text) else ""
         raise BadInput(f"it is not TOML, or is cut short: {problem}{curly}") from None

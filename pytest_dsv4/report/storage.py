@@ -6,11 +6,17 @@ import codecs
 import contextlib
 import json
 import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.validation import require
+
+if sys.version_info >= (3, 11):
+    import tomllib as tomllib
+else:
+    pass
 
 
 @contextlib.contextmanager

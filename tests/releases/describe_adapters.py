@@ -1,4 +1,4 @@
-"""Prints, as JSON, each of an engine's targets, and the names that its glue leaves undefined."""
+"""Prints, as JSON, each of an engine's targets: what it serves, and names that its glue lacks."""
 
 import builtins
 import json
@@ -26,11 +26,12 @@ def main(engine):
 
     found = {}
     for target in loading.discover(f"pytest_dsv4.adapters.{engine}"):
-        found.setdefault(target.name, [])
+        about = found.setdefault(target.name, {"serves": [], "undefined": []})
+        about["serves"].append(target.keywords.serves)
         if find_kernel(target.contract) and "<locals>" not in target.code:
             glue = Glue(loading.code_of(target), absent=())
             lines = (*glue.imports, *(line for lines in glue.definitions for line in lines))
-            found[target.name] += undefined_in("\n".join(lines))
+            about["undefined"] += undefined_in("\n".join(lines))
     print(json.dumps(found))
 
 

@@ -15,6 +15,9 @@ SURFACE = json.loads((Path(__file__).parents[1] / "stored/748ef7c/surface.json")
 )
 def test_names_and_glue(release, name):
     engine = name.partition("-")[0]
-    undefined = release(name).script("describe_adapters.py", engine)
-    assert set(SURFACE["engines"][engine]) <= undefined.keys()
-    assert {target: names for target, names in undefined.items() if names} == {}
+    described = release(name).script("describe_adapters.py", engine)
+    assert set(SURFACE["engines"][engine]) <= described.keys()
+    assert {
+        name: about["undefined"] for name, about in described.items() if about["undefined"]
+    } == {}
+    assert [name for name, about in described.items() if None in about["serves"]] == []

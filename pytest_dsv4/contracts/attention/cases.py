@@ -40,7 +40,10 @@ _PAST: dict[Past, str] = {
 
 @dataclass(frozen=True)
 class Row:
-    """Of the first `length` entries, `keys` name distinct slots and the others are -1."""
+    """Of the first `length` entries, `keys` name distinct slots and the others are -1.
+
+    With a length below 0 the token only pads the batch, and its output is free.
+    """
 
     keys: int
     length: int
@@ -103,6 +106,8 @@ class AttentionCase:
     first_slot: int = 0
     """The slots before this one only push the others far into the cache."""
     extra: ExtraCache | None = None
+    nan_heads: bool = False
+    """Whether the heads that pad hold NaN, with a sink of 0."""
     strided_out: bool = False
     """Whether `out`, for a target that takes it, is a slice of a wider buffer."""
 
@@ -122,17 +127,29 @@ class AttentionCase:
         require(abs(self.shift) <= 1, "shift must be -1, 0 or 1")
         require(0 <= self.seed < 2**32, "seed must be 0 to 2^32 - 1")
         self._check_pages()
-        if self.extra:
-            require(self.page_size and self.extra.page_size, "two caches must both be paged")
-            require(len(self.second.steps) == len(self.steps), "both caches need the same steps")
-            fits = self.extra.format in BESIDE.get(self.format, ())
-            require(fits, f"a {self.extra.format} cache does not go beside a {self.format} one")
         for step in self.steps:
             require(1 <= len(step) <= MAX_ROWS, f"a step has 1 to {MAX_ROWS} rows")
             for row in step:
-                require(0 <= row.keys <= row.length <= self.k, "a row needs keys <= length <= k")
+                fits = 0 <= row.keys <= max(0, row.length) and -8 <= row.length <= self.k
+                require(fits, "a row needs keys <= length <= k, or no key and a length from -8")
                 require(self.lengths or row.length == self.k, "with no lengths, each must be k")
                 require(row.keys <= self.pool, "a row has more keys than there are slots for")
+        if self.extra:
+            self._check_extra(self.extra)
+
+    def _check_extra(self, extra: ExtraCache) -> None:
+        require(self.page_size and extra.page_size, "two caches must both be paged")
+        require(len(self.second.steps) == len(self.steps), "both caches need the same steps")
+        pairs = zip(self.steps, extra.steps, strict=True)
+        keyless = all(
+            not others[token % len(others)].keys
+            for own, others in pairs
+            for token in range(min(self.tokens, len(own) * len(others)))
+            if own[token % len(own)].length < 0
+        )
+        require(keyless, "a token with a negative length can have no key in the extra cache")
+        fits = extra.format in BESIDE.get(self.format, ())
+        require(fits, f"a {extra.format} cache does not go beside a {self.format} one")
 
     def _check_pages(self) -> None:
         size, least = self.page_size, self.page_size * self.record_bytes
@@ -184,6 +201,7 @@ class AttentionCase:
         parts = [
             f"{self.tokens} token{'s' * (self.tokens != 1)}",
             f"{self.heads} heads" + f" padded to {PADDED_HEADS}" * self.padded,
+            *["NaN in the padding heads"] * self.nan_heads,
             f"k {self.k}, scale {self.scale:.4g}",
             self._describe_cache(),
             *["NaN in unnamed slots"] * (self.junk == "nan"),

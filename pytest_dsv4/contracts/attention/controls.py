@@ -79,6 +79,13 @@ def padding_heads_shrink_the_rest(q: Tensor, kv: Tensor, indices: Tensor, scale:
     return reference.attend(q.clamp(-limit, limit), kv, indices, scale)
 
 
+@control("one-scale-for-all-heads", "nan-heads")
+def one_scale_for_all_heads(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
+    """Brings the queries into range by a power of two, taken from the largest of all."""
+    factor = q.abs().amax((1, 2), keepdim=True).float().log2().ceil().exp2().bfloat16()
+    return reference.attend(q / factor * factor, kv, indices, scale)
+
+
 # Faults in which entries count as keys
 
 
@@ -147,6 +154,16 @@ def empty_row_gives_nan(weighted: tl.tensor, total: tl.tensor) -> tl.tensor:
 @triton.jit
 def length_rounded_up(lengths: tl.tensor, token: tl.tensor, k: tl.tensor) -> tl.tensor:
     return tl.minimum((reference.row_length(lengths, token, k) + 15) // 16 * 16, k)
+
+
+@control("lengths-summed-unclamped", "negative-lengths", "exception")
+def lengths_summed_unclamped(
+    q: Tensor, kv: Tensor, indices: Tensor, scale: float, lengths: Tensor | None
+) -> Tensor:
+    """Plans its work as one item for each entry."""
+    if lengths is not None and not torch.cuda.is_current_stream_capturing():
+        torch.repeat_interleave(lengths.cpu())
+    return reference.attend(q, kv, indices, scale, lengths)
 
 
 @control("follows-entries-past-the-length", "wild-entries", "crash", "exception")

@@ -44,6 +44,8 @@ class AttentionKeywords(KernelKeywords):
     extra_formats: tuple[FormatName, ...] | None = None
     strided_out: bool = True
     huge_caches: bool = True
+    negative_lengths: bool = True
+    nan_heads: bool = True
     nan_past_lengths: bool = True
     wild_past_lengths: bool = True
     # Claims.
@@ -109,6 +111,7 @@ def refusal(case: AttentionCase, target: Target) -> str | None:
         f"{case.given_heads} heads": case.given_heads not in limits.heads,
         f"{case.tokens} tokens": not limits.takes_rows(case.tokens),
         "strided views": case.strided and limits.contiguous,
+        "NaN in the padding heads": case.nan_heads and not limits.nan_heads,
         "a strided out": case.strided_out and dense_out and "out" in target.features,
         **{name: on and name not in target.features for name, on in given.items()},
         **{f"a call without {name}": not given.get(name, True) for name in required(target)},
@@ -130,6 +133,8 @@ def _cache_refusal(case: AttentionCase, target: Target, beside: FormatName | Non
             f"page stride {case.page_stride}": case.page_stride % limits.page_alignment,
             f"the format {case.format}": case.page_size
             and case.format not in formats_of(target, beside),
+            "a negative length": not limits.negative_lengths
+            and any(row.length < 0 for step in case.steps for row in step),
             "a huge cache": case.first_slot and not limits.huge_caches,
             "NaN past a length": not limits.nan_past_lengths
             and case.junk == "nan"
@@ -147,6 +152,7 @@ def shapes_of(model: Model, target: Target) -> dict[str, object]:
         compressed += [k for k in (128, 1024, 2048) if k < longest] + [longest]
     widths = [model.window, *compressed, *(model.window + k for k in compressed)]
     is_v4 = model.generation == "v4"
+    widths += [] if is_v4 else [model.window + 64]  # a block of drafts sees itself too
     pages = (64, 256, 2) if is_v4 else (64, 32, 128, 256)
     shapes: dict[str, object] = {
         "heads": among(model.heads_on_a_rank, target, "heads"),

@@ -34,19 +34,28 @@ def keys_named(indices: Tensor, lengths: Tensor | None, slots: int, first: int =
     return named.scatter_(1, places, True)[:, :slots]
 
 
+def free_tokens(call: Call) -> Tensor | None:
+    """Those with a negative length, if there are any. They have no key in either cache."""
+    negative = any(row.length < 0 for row in call.case.steps[call.step])
+    return call.inputs["lengths"] < 0 if negative else None
+
+
 def judge(call: Call) -> Attended:
     case, inputs, live = call.case, call.inputs, slice(call.case.heads)
     named = [
         keys_named(inputs[f"{of}indices"], inputs.get(f"{of}lengths"), one.slots, one.first_slot)
         for of, one in case.caches.items()
     ]
+    out = call.outputs["out"][:, live]
+    if (free := free_tokens(call)) is not None:
+        out = out.masked_fill(free[:, None, None], 0)
     return Attended(
         q=inputs["q"][:, live],
         kv=torch.cat([inputs[f"{of}clean_kv"] for of in case.caches]),
         named=torch.cat(named, 1),
         scale=case.scale,
         sink=inputs["sink"][live] if case.sink else None,
-        out=call.outputs["out"][:, live],
+        out=out,
         when=call.when,
         first_slots=[(one.first_slot, one.slots) for one in case.caches.values()],
     )

@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.sizes import units_for
 class Room(Drawing):
     k: int
     lengths: bool
+    is_extra: bool = False
 
     def fewer(self) -> int:
         """From 1 to k - 1: few, nearly all, or either side of a tile's edge."""
@@ -41,6 +42,16 @@ def holed(room: Room) -> Row:
 
 def empty(room: Room) -> Row:
     return room.pick(Row(0, room.k), *[Row(0, 0, past="unnamed")] * room.lengths)
+
+
+def one_hole(room: Room) -> Row:
+    """As SGLang lists no compressed entry: it never gives a length below 1."""
+    return Row(0, 1 if room.lengths else room.k)
+
+
+def negative(room: Room) -> Row:
+    """Only the window's length can be."""
+    return one_hole(room) if room.is_extra else Row(0, room.pick(-1, -2, -6))
 
 
 def cut_off(past: Past) -> RowKind:

@@ -48,6 +48,8 @@ class Batches:
 
     kind: RowKind
     beside: RowKind = BENIGN
+    mixes: bool = True
+    """Whether `kind` is among the other rows too."""
     steps: tuple[int, ...] = (1,)
     dummy_first: bool = False
     """The first step is often one key a token, as the batch is that engines capture on."""
@@ -71,6 +73,7 @@ class Batches:
     features: tuple[str, ...] = ()
     """Always given. The target's others are given at times."""
     padded: bool = False
+    nan_heads: bool = False
     native_too: bool = False
     """Pad only head counts that the target also takes as they are."""
     strided: bool = False
@@ -135,6 +138,7 @@ class _Draw:
             page_stride=page_size and self._page_stride(format, page_size),
             seed=room.below(256),
             format=format,
+            nan_heads=of.nan_heads,
             strided_out=self._strided_out(),
         )
         case = self._with_extra(case, kinds) if two else case
@@ -180,7 +184,8 @@ class _Draw:
         kinds, steps = [], []
         for _ in range(self.pick(*self.of.steps)):
             count = room.below(max(1, min(tokens, 3)))
-            palette = [self.of.kind, *[one_of(self.of.beside, self.of.kind)] * count]
+            other = one_of(self.of.beside, self.of.kind) if self.of.mixes else self.of.beside
+            palette = [self.of.kind, *[other] * count]
             rows = [kind(room) for kind in palette]
             first = room.below(len(rows))
             kinds.append([*palette[first:], *palette[:first]])
@@ -215,7 +220,7 @@ class _Draw:
     def _with_extra(self, case: AttentionCase, kinds: list[list[RowKind]]) -> AttentionCase:
         cuts_off = "lengths" in self.of.features and "extra_lengths" in self.target.features
         lengths = cuts_off or self.wanted("extra_lengths")
-        room = Room(self.drawing.draw, self.pick(*self._widths(True)), lengths)
+        room = Room(self.drawing.draw, self.pick(*self._widths(True)), lengths, is_extra=True)
         steps = [tuple(kind(room) for kind in palette) for palette in kinds]
         if not lengths:  # a kind that cuts rows off needs them
             steps = [tuple(replace(row, length=room.k) for row in step) for step in steps]

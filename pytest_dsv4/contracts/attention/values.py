@@ -18,9 +18,13 @@ _WILD = 2**31 - 1
 
 def stage(case: AttentionCase, number: int, staged: Tensors) -> None:
     salt, device = mix(mix(case.seed), number), staged["q"].device
-    staged["q"].zero_()[:, : case.heads] = queries(case, salt, device)
+    staged["q"].fill_(math.nan if case.nan_heads else 0)[:, : case.heads] = queries(
+        case, salt, device
+    )
     if case.sink:
-        staged["sink"].fill_(-math.inf)[: case.heads] = sink(case, salt, device)
+        staged["sink"].fill_(0 if case.nan_heads else -math.inf)[: case.heads] = sink(
+            case, salt, device
+        )
     for prefix, one in case.caches.items():
         _stage_cache(one, number, mix(salt, 1) if prefix else salt, staged, prefix)
 

@@ -24,6 +24,8 @@ class Engine(Drawing):
     shortest: int
     longest: int
     told_depth: bool
+    chunks: tuple[int, ...]
+    """The tokens of a step that prefills."""
 
     def lengths(self, queries: Sequence[int]) -> tuple[int, ...]:
         """Live lengths. Only three are drawn, so that there are few choices to shrink."""
@@ -114,6 +116,15 @@ def ragged_and_padded(engine: Engine) -> Batch:
     pads = engine.pick(1, engine.slots - 2)
     queries = engine.uneven(engine.slots - pads)
     return engine.batch(queries, pads, max(queries))
+
+
+def prefill(engine: Engine) -> Batch:
+    """Whole prompts and later chunks, some beside a decode, in up to 16,384 tokens."""
+    most = min(engine.pick(*engine.chunks), engine.longest)
+    sizes = (most // engine.slots, most // engine.slots - 1, 1, 127, 129, 9)
+    drawn = [engine.pick(*sizes[:2]), engine.pick(*sizes), engine.pick(*sizes)]
+    queries = [max(1, min(drawn[i % 3], sizes[0])) for i in range(engine.slots)]
+    return engine.batch(queries[:: engine.pick(1, -1)], 0, max(queries))
 
 
 def bucketed(engine: Engine) -> Batch:

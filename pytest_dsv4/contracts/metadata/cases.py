@@ -95,6 +95,8 @@ class MetadataCase:
     """0 for no block table."""
     table_stride: int = 0
     block_size: int = BLOCK_SIZE
+    prefills: bool = False
+    """Whether a request may have more than `next_n` tokens."""
 
     def __post_init__(self) -> None:
         require(1 <= self.next_n <= MAX_NEXT_N, f"next_n must be 1 to {MAX_NEXT_N}")
@@ -111,7 +113,8 @@ class MetadataCase:
         for batch in self.steps:
             require(len(batch.lengths) <= self.max_requests, "a step has more than max_requests")
             require(batch.num_tokens <= self.max_tokens, "a step has more than max_tokens")
-            require(0 <= batch.max_query_len <= self.next_n, "max_query_len must be 0 to next_n")
+            deepest = self.max_tokens if self.prefills else self.next_n
+            require(0 <= batch.max_query_len <= deepest, "max_query_len must be 0 to next_n")
             covered = self.blocks_for(max(batch.lengths, default=0)) <= self.table_width
             require(covered or not self.table_width, "a request is longer than the block table")
 

@@ -333,3 +333,17 @@ def lengths_in_int64(seq_lens: Tensor, next_n: int) -> Tensor:
 def lengths_of_a_wider_buffer(seq_lens: Tensor, next_n: int) -> Tensor:
     """Its buffer is as wide as the deepest step, and a shallower one gets the first columns."""
     return in_torch(seq_lens, next_n).repeat(1, 2)[:, :next_n]
+
+
+@control("32-tokens-for-each-request", "prefills", prefills=True)
+class ThirtyTwoTokensForEachRequest(_Varlen):
+    """One warp for each request, and no loop."""
+
+    def __call__(
+        self, seq_lens: Tensor, query_start_loc: Tensor, num_tokens: int
+    ) -> DecodeMetadata:
+        token = torch.arange(num_tokens, device=seq_lens.device)[:, None]
+        place = (token - query_start_loc).where(token >= query_start_loc, num_tokens).amin(1)
+        return DecodeMetadata(
+            super().__call__(seq_lens, query_start_loc, num_tokens)[0] * (place < 32)
+        )

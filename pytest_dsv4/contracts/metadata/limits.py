@@ -40,6 +40,7 @@ class MetadataKeywords(Keywords):
     # Claims.
     device_query_lengths: bool = False
     varlen_graphs: bool = False
+    prefills: bool = False
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -67,6 +68,7 @@ class MetadataKeywords(Keywords):
             self.bucket_padding or not self.varlen_graphs,
             "varlen_graphs is about buckets of tokens, so not with bucket_padding=False",
         )
+        require(self.ragged is not False or not self.prefills, "prefills are ragged batches")
         require(self.capturable or not self.varlen_graphs, "varlen_graphs needs capturable=True")
 
 
@@ -99,6 +101,7 @@ def refusal(case: MetadataCase, target: Target) -> str | None:
         f"blocks of {case.block_size}": case.table_width
         and case.block_size not in block_sizes_of(target),
         f"{case.max_requests} requests": case.max_requests > limits.max_requests,
+        "a prefill": case.prefills and not limits.prefills,
         "block_table": case.table_width and "block_table" not in target.features,
         "a call without block_table": not case.table_width and "block_table" in limits.requires,
     }

@@ -160,4 +160,5 @@ varlen = target(
     path="Triton, flattened, query lengths from the device",
     device_query_lengths=True,
     varlen_graphs=True,
+    prefills=True,
 )(Varlen)

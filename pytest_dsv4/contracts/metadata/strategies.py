@@ -66,7 +66,10 @@ class Decodes:
         longest = min(pick(*self.longest), limits.max_context)
         ragged = takes_ragged(scope.target)
         told = ragged or "max_query_len" in scope.target.features
-        engine = Engine(drawing.draw, limits, ragged, next_n, slots, self.shortest, longest, told)
+        chunks = (300, 2048, 8192, 16384) if scope.device == "cuda" else (300, 100)
+        engine = Engine(
+            drawing.draw, limits, ragged, next_n, slots, self.shortest, longest, told, chunks
+        )
         steps = self.steps(engine)
         ratios = [ratio for ratio in ratios_of(scope.target) if ratio > 1 or not self.compressed]
         case = sized(
@@ -87,7 +90,8 @@ class Decodes:
 
 def sized(next_n: int, steps: Sequence[Batch], ratio: int, max_requests: int) -> MetadataCase:
     max_tokens = max(max_requests * next_n, *(batch.num_tokens for batch in steps))
-    return MetadataCase(next_n, max_requests, max_tokens, tuple(steps), ratio)
+    prefills = any(batch.max_query_len > next_n for batch in steps)
+    return MetadataCase(next_n, max_requests, max_tokens, tuple(steps), ratio, prefills=prefills)
 
 
 def with_table(case: MetadataCase, spare: int = 0, gap: int = 0) -> MetadataCase:

@@ -30,6 +30,7 @@ def one_line(seq_lens: Tensor, next_n: int) -> Tensor:
     least_context=1,
     device_query_lengths=True,
     varlen_graphs=True,
+    prefills=True,
     converted=True,
 )
 def pads_with_one(

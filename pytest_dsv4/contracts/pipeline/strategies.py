@@ -25,6 +25,8 @@ CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.
 def two_requests_fit(scope: Scope, most: int = MAX_RECIPES) -> str | None:
     producer, consumer, *_ = scope.target.stages
     most = min(most, most_rows(replace(scope, target=consumer)))
+    if not topk_limits.limits_of(consumer).long_rows:
+        return "its top-k declares long_rows=False"
     fits = 2 * min(metadata_limits.limits_of(producer).next_n) <= most
     return None if fits else "a stage takes too few rows for two requests"
 

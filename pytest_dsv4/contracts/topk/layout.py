@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
@@ -55,6 +55,8 @@ def lay_out(scope: Scope, k: int, steps: Sequence[Sequence[Row]], layout: Layout
     """The case in which every one of these rows is in range."""
     limits = limits_of(scope.target)
     dtype = layout.dtype or min(limits.dtypes, key=("float32", "bfloat16").index)
+    if not limits.long_rows:
+        steps = [[replace(row, length=min(row.length, k)) for row in step] for step in steps]
     rows = {row for step in steps for row in step}
     longest = max([0, *(row.length for row in rows)])
     width = max(

@@ -30,6 +30,7 @@ class TopkKeywords(KernelKeywords):
     alignment: int = 1
     page_sizes: tuple[int, ...] | None = None
     clobbers: tuple[Literal["scores"], ...] = ()
+    long_rows: bool = True
     negative_lengths: bool = True
     oversized_lengths: bool = True
     infinite_scores: bool = True
@@ -81,6 +82,7 @@ def refusal(case: TopkCase, target: Target) -> str | None:
         f"stride {case.stride}": case.stride % limits.granule(case.dtype) != 0
         or (limits.contiguous and case.stride != case.width),
         f"page size {case.page_size}": case.page_size not in (0, *page_sizes(target)),
+        "a row longer than k": not limits.long_rows and longest > case.k,
         "a negative length": not limits.negative_lengths and any(r.length < 0 for r in rows),
         "an oversized length": not limits.oversized_lengths and longest > bound,
         "a length past max_seq_len": "max_seq_len" not in target.inputs

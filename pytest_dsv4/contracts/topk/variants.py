@@ -114,3 +114,10 @@ def as_vllm_calls(
     """Keeps the lengths in the workspace, which it leaves dirtier than it found it."""
     ends = workspace.fill_(0xA5).view(torch.int32)[: len(out)].copy_(lengths.flatten())
     torch_sort(scores, ends, out, k, scores.shape[1], None, None, None)
+
+
+@variant("short-rows-only", long_rows=False, k=512)
+def short_rows_only(lengths: Tensor, out: Tensor, k: int) -> None:
+    """Its caller knows that no row is longer than k, so it reads no score."""
+    slot = torch.arange(k, device=out.device)
+    out.copy_(slot.where(slot < lengths[:, None], -1))
