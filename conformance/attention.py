@@ -38,7 +38,9 @@ if TYPE_CHECKING:
     from pytest_dsv4.contracts.attention.oracle import Attended
     from pytest_dsv4.contracts.trial import Trial
 
-STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
+STANDARD = standard_clauses(
+    KERNEL, STANDARD_CASES, "vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`"
+)
 
 
 def one_token(row: Row, k: int = 128, heads: int = 16, **more: Any) -> AttentionCase:
@@ -51,7 +53,10 @@ def one_token(row: Row, k: int = 128, heads: int = 16, **more: Any) -> Attention
 output = rule(
     "attention.output",
     "required",
-    "The output is the softmax-weighted sum of the named slots, the first and last included.",
+    """The output is the softmax-weighted sum of the named slots, the first and last included.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, in every layer.
+    """,
     cases=Batches(BENIGN, caches=("dense", "spikes"), sharpness=(-2, 0, 1), names_ends=True),
     weight=0.5,
 )
@@ -59,7 +64,11 @@ output = rule(
 every_key = rule(
     "attention.every-key",
     "required",
-    "Of 512 keys or more, each counts, and counts once.",
+    """Of 512 keys or more, each counts, and counts once.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, past 2,048 tokens of
+    context.
+    """,
     cases=Batches(full, full, least_k=512, cpu_tokens=(1,)),
     weight=0.25,
 )
@@ -67,7 +76,11 @@ every_key = rule(
 long_rows = rule(
     "attention.long-rows",
     "required",
-    "Of 1,152 keys, and of 8,192 and more, each counts.",
+    """Of 1,152 keys, and of 8,192 and more, each counts.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`: V4-Pro's prefill has 1,024
+    picks and a window, and ratio 128 has 8,192 entries.
+    """,
     cases=Batches(
         one_of(full, full, full, short),
         only_k=LONG_ROWS,
@@ -84,7 +97,11 @@ long_rows = rule(
 large_scores = rule(
     "attention.large-scores",
     "required",
-    "Scores far above or below 0, or far apart, neither overflow, nor vanish beside a mask.",
+    """Scores far above or below 0, or far apart, neither overflow, nor vanish beside a mask.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, which do not bound a
+    score.
+    """,
     cases=Batches(one_of(short, holed, full), sharpness=(0, 4, 6), shifts=(-1, 1, 0)),
     pinned=examples(*(one_token(Row(100, 128), shift=shift) for shift in (-1, 1))),
     weight=0.5,
@@ -93,7 +110,10 @@ large_scores = rule(
 sink = rule(
     "attention.sink",
     "required",
-    "A head's sink joins the softmax's sum as a score with no value. One of -inf does nothing.",
+    """A head's sink joins the softmax's sum as a score with no value. One of -inf does nothing.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, in every layer.
+    """,
     cases=Batches(ANY_ROW, features=("sink",)),
     needs=[feature("sink")],
     weight=0.5,
@@ -106,7 +126,10 @@ sink = rule(
 masked_entries = rule(
     "attention.masked-entries",
     "required",
-    "An entry of -1 names nothing, wherever in the row it stands, and however many there are.",
+    """An entry of -1 names nothing, wherever in the row it stands, and however many there are.
+
+    Sent by SGLang's `mask_indices_by_length` on ROCm, and by both engines after a short row's keys.
+    """,
     cases=Batches(one_of(holed, holed, short)),
     pinned=examples(one_token(Row(112, 128, "leading"))),
 )
@@ -114,7 +137,10 @@ masked_entries = rule(
 empty_rows = rule(
     "attention.empty-rows",
     "required",
-    "A token with no key, as a padding token has, gives zeros.",
+    """A token with no key, as a padding token has, gives zeros.
+
+    Sent by vLLM's `DeepseekSparseSWAMetadataBuilder`, for each padding token.
+    """,
     cases=Batches(empty),
     pinned=examples(one_token(Row(0, 128))),
     weight=0.5,
@@ -123,7 +149,10 @@ empty_rows = rule(
 lengths = rule(
     "attention.lengths",
     "required",
-    "Entries past a row's length name nothing, though they hold slots that exist.",
+    """Entries past a row's length name nothing, though they hold slots that exist.
+
+    Sent by vLLM's `build_c128a_topk_metadata`, which gives a padding token slots and a length of 0.
+    """,
     cases=Batches(cut_off("unnamed"), features=("lengths",)),
     pinned=examples(one_token(Row(5, 5, past="unnamed"), lengths=True)),
     needs=[feature("lengths")],
@@ -133,7 +162,10 @@ lengths = rule(
 negative_lengths = rule(
     "attention.negative-lengths",
     "required",
-    "A padding token whose length is below 0 harms no other. Its own output is free.",
+    """A padding token whose length is below 0 harms no other. Its own output is free.
+
+    Sent by SGLang's `init_forward_metadata_draft_extend`, for a padding request under EAGLE.
+    """,
     cases=Batches(
         negative, mixes=False, features=("lengths",), tokens=(4, 2, 8, 17), cpu_tokens=(3,)
     ),
@@ -153,7 +185,10 @@ wild_entries = rule(
 unnamed_slots = rule(
     "attention.unnamed-slots",
     "required",
-    "Slots that no key names, slot 0 among them, may hold NaN: a weight of 0 does not hide it.",
+    """Slots that no key names, slot 0 among them, may hold NaN: a weight of 0 does not hide it.
+
+    Sent by vLLM's `_forward_prefill`, which gathers into memory that nothing has cleared.
+    """,
     cases=Batches(one_of(short, holed, empty), junk="nan", cut_off_too=True),
     pinned=examples(one_token(Row(100, 128), junk="nan")),
     weight=0.5,
@@ -171,7 +206,11 @@ def each_head_count(scope: Scope) -> Iterable[AttentionCase]:
 head_counts = rule(
     "attention.head-counts",
     "required",
-    "Every head is right, from 8 of them to 128.",
+    """Every head is right, from 8 of them to 128.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, at each tensor-parallel
+    size up to 8.
+    """,
     cases=Batches(BENIGN, all_heads=True, cpu_tokens=(1,)),
     pinned=each_head_count,
 )
@@ -179,7 +218,11 @@ head_counts = rule(
 few_heads = rule(
     "attention.few-heads",
     "required",
-    "A rank may hold only 1, 2 or 4 heads.",
+    """A rank may hold only 1, 2 or 4 heads.
+
+    Sent by vLLM's `rocm_sparse_attn_decode`, which pads no heads, at a tensor-parallel size of 16
+    or more.
+    """,
     cases=Batches(BENIGN, only_heads=FEW_HEADS, wide=True),
     pinned=as_listed(*(one_token(Row(128, 128), heads=heads) for heads in FEW_HEADS)),
     needs=[limits.some_of("heads", FEW_HEADS)],
@@ -201,14 +244,20 @@ def without_padding(attention: Trial[AttentionCase, Attended]) -> Iterable[Atten
     weight=0.25,
 )
 def padded_heads(attention: Trial[AttentionCase, Attended]) -> None:
-    """Fewer than 64 heads are right both as they are, and padded to 64 with zeros."""
+    """Fewer than 64 heads are right both as they are, and padded to 64 with zeros.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention`, with tensor parallelism.
+    """
     right(itertools.chain(without_padding(attention), attention.eager()))
 
 
 nan_heads = rule(
     "attention.nan-heads",
     "required",
-    "The heads that only pad may hold NaN, which reaches no other head.",
+    """The heads that only pad may hold NaN, which reaches no other head.
+
+    Sent by SGLang's `MQALayer`, which leaves V4's padding heads unset.
+    """,
     cases=Batches(BENIGN, padded=True, nan_heads=True, cpu_tokens=(1,)),
     needs=[limits.padded_heads, allows("nan_heads")],
     weight=0.125,
@@ -221,7 +270,10 @@ nan_heads = rule(
 paged_cache = rule(
     "attention.paged-cache",
     "required",
-    "A page holds its slots' 448 e4m3 and 64 bf16 values, and after them all, their scales.",
+    """A page holds its slots' 448 e4m3 and 64 bf16 values, and after them all, their scales.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, in decode.
+    """,
     cases=Batches(BENIGN, caches=("spikes", "dense"), features=("paged_kv",), names_ends=True),
     needs=[feature("paged_kv")],
     weight=0.5,
@@ -230,7 +282,10 @@ paged_cache = rule(
 page_stride = rule(
     "attention.page-stride",
     "required",
-    "Pages lie a stride apart, which may be more than their size.",
+    """Pages lie a stride apart, which may be more than their size.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, which both pad a page.
+    """,
     cases=Batches(BENIGN, features=("paged_kv",), page_gaps=True),
     needs=[feature("paged_kv")],
     weight=0.25,
@@ -239,7 +294,10 @@ page_stride = rule(
 page_sizes = rule(
     "attention.page-sizes",
     "required",
-    "A page may hold 32 slots, or 128.",
+    """A page may hold 32 slots, or 128.
+
+    Sent by V4.1's layers, such as vLLM's `DeepseekV41HopperAttention`.
+    """,
     cases=Batches(BENIGN, features=("paged_kv",), only_pages=OTHER_PAGES, wide=True),
     pinned=examples(
         *(one_token(Row(128, 128), page_size=n, page_stride=584 * n) for n in OTHER_PAGES)
@@ -251,7 +309,10 @@ page_sizes = rule(
 v41_records = rule(
     "attention.v41-records",
     "required",
-    "V4.1's records of 528 and 288 bytes are read by their format: split within a page, or whole.",
+    """V4.1's records of 528 and 288 bytes are read by their format: split within a page, or whole.
+
+    Sent by both engines on SM100, as by SGLang's `flash_mla_mega_decode`.
+    """,
     cases=Batches(
         BENIGN, caches=("spikes", "dense"), features=("paged_kv",), only_v41=True, wide=True
     ),
@@ -261,7 +322,11 @@ v41_records = rule(
 second_cache = rule(
     "attention.second-cache",
     "required",
-    "One softmax spans the keys of both caches. A token may have none in either.",
+    """One softmax spans the keys of both caches. A token may have none in either.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`, in decode, in each layer
+    that compresses.
+    """,
     cases=Batches(
         one_of(full, empty, short, holed, one_hole),
         ANY_ROW,
@@ -276,7 +341,10 @@ second_cache = rule(
 out_buffer = rule(
     "attention.out-buffer",
     "required",
-    "The result is written to `out`, which may be the first heads of a wider buffer.",
+    """The result is written to `out`, which may be the first heads of a wider buffer.
+
+    Sent by vLLM's `_forward_decode`.
+    """,
     cases=Batches(ANY_ROW, strided_out=True, tokens=(2, 3, 8), cpu_tokens=(2,)),
     needs=[feature("out")],
     weight=0.25,
@@ -292,7 +360,10 @@ out_buffer = rule(
     weight=0.125,
 )
 def huge_offsets(attention: Trial[AttentionCase, Attended]) -> None:
-    """Slots that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right."""
+    """Slots that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
+
+    Sent by vLLM's `_forward_decode`, whose caches share one pool of tens of GiB.
+    """
     with attention.on_rationed_memory():
         right(attention.eager())
 
@@ -300,7 +371,10 @@ def huge_offsets(attention: Trial[AttentionCase, Attended]) -> None:
 many_tokens = rule(
     "attention.many-tokens",
     "required",
-    "Batches on either side of 64 tokens, where engines change kernel, are right.",
+    """Batches on either side of 64 tokens, where engines change kernel, are right.
+
+    Sent by SGLang's `flash_mla_with_kvcache_sm120`, which changes kernel there.
+    """,
     cases=Batches(ANY_ROW, tokens=(65, 64, 133, 256), cpu_tokens=(65,), cpu_k=0),
     needs=[rows_over(64)],
     weight=0.1,
@@ -309,7 +383,10 @@ many_tokens = rule(
 prefill_tokens = rule(
     "attention.prefill-tokens",
     "required",
-    "Batches as large as a prefill's are right, to the last token.",
+    """Batches as large as a prefill's are right, to the last token.
+
+    Sent by vLLM's `_forward_prefill`, which gets up to 16,384 tokens.
+    """,
     run=at_full_size,
     cases=Batches(
         ANY_ROW,

@@ -31,7 +31,10 @@ REPEATABLE = [stage_claims(TOPK, "repeatable"), stage_claims(ATTENTION, "repeata
 padded_replay = rule(
     "decode.padded-replay",
     "required",
-    "Each stage is right on every padded batch, so padding moves no live output past its bound.",
+    """Each stage is right on every padded batch, so padding moves no live output past its bound.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, in a decode graph.
+    """,
     run=in_a_graph,
     cases=steps_of(CHANGING_PADDING),
     needs=[graphs, stages_fit],

@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from pytest_dsv4.contracts.dispatch.trial import DispatchTrial
 
 STUBS = allows("stubs")
+SENT_BY = "Sent by SGLang's `MQALayer` on SM120, where that is what is installed."
 
 
 def asking(dispatch: DispatchTrial) -> None:
@@ -34,6 +35,7 @@ def asking(dispatch: DispatchTrial) -> None:
 def on(shape: Shape, level: Level, text: str) -> Clause:
     name = f"dispatch.{shape.replace('_', '-')}"
     needs = [installed if shape == "installed" else STUBS]
+    text += f"\n\n{SENT_BY}" * (level == "required")
     return rule(name, level, text, asking, cases=Asking(shape), pinned=grid(shape), needs=needs)
 
 
@@ -82,7 +84,10 @@ on_installed = on(
     needs=[installed],
 )
 def drift(dispatch: DispatchTrial) -> None:
-    """The installed FlashInfer behaves as one of the stubs does, so their verdicts apply to it."""
+    """The installed FlashInfer behaves as one of the stubs does, so their verdicts apply to it.
+
+    Sent by SGLang's `MQALayer` on SM120, which reads whichever FlashInfer is installed.
+    """
     dispatch.expect_a_matching_stub()
 
 

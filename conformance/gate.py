@@ -25,19 +25,28 @@ if TYPE_CHECKING:
 
 @clause("gate.disabled", "required", cases=Gates((any_flaw,), enabled=False))
 def disabled(gate: GateTrial) -> None:
-    """With the setting off the feature is off, and no backend is refused."""
+    """With the setting off the feature is off, and no backend is refused.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, by default.
+    """
     gate.expect_on(False)
 
 
 @clause("gate.capable-backends", "required", cases=Gates())
 def capable_backends(gate: GateTrial) -> None:
-    """The feature starts when every backend takes device lengths and has graph support ALWAYS."""
+    """The feature starts when every backend takes device lengths and has graph support ALWAYS.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, with adaptive verification turned on.
+    """
     gate.expect_on(True)
 
 
 @clause("gate.device-lengths", "required", cases=Gates((no_device_lengths,)), weight=2)
 def device_lengths(gate: GateTrial) -> None:
-    """One backend that needs the CPU's query lengths to be exact is enough for a refusal."""
+    """One backend that needs the CPU's query lengths to be exact is enough for a refusal.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, with adaptive verification turned on.
+    """
     gate.expect_refusal()
 
 
@@ -49,19 +58,28 @@ def device_lengths(gate: GateTrial) -> None:
     weight=4,
 )
 def graph_support(gate: GateTrial) -> None:
-    """Taking device lengths is not enough: graph support below ALWAYS is refused too."""
+    """Taking device lengths is not enough: graph support below ALWAYS is refused too.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, with adaptive verification turned on.
+    """
     gate.expect_refusal()
 
 
 @clause("gate.check-order", "required", cases=Gates((no_device_lengths, weak_graphs)), weight=2)
 def check_order(gate: GateTrial) -> None:
-    """Device lengths are checked first, on every backend, before any backend's graph support."""
+    """Device lengths are checked first, on every backend, before any backend's graph support.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, with adaptive verification turned on.
+    """
     gate.expect_refusal_naming(gate.without_device_lengths)
 
 
 @clause("gate.refusal-message", "required", cases=Gates((any_flaw,)), weight=2)
 def refusal_message(gate: GateTrial) -> None:
-    """A refusal names an offending backend, and the setting that turns the feature off."""
+    """A refusal names an offending backend, and the setting that turns the feature off.
+
+    Sent by vLLM's `GPUModelRunner` at start-up, with adaptive verification turned on.
+    """
     gate.expect_refusal_naming(gate.without_device_lengths + gate.with_weak_graphs)
     gate.expect_refusal_saying(gate.setting)
 

@@ -17,7 +17,10 @@ if TYPE_CHECKING:
 
 @clause("launch.before-sm90", "required", cases=on(*BEFORE_SM90), needs=[takes("arch")])
 def before_sm90(launch: LaunchTrial) -> None:
-    """Below SM90 there is no attribute, no wait and no signal: such a GPU has none of them."""
+    """Below SM90 there is no attribute, no wait and no signal: such a GPU has none of them.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, on an older GPU.
+    """
     launch.expect_each(lambda seen: not any(seen))
 
 
@@ -26,6 +29,8 @@ def one_decision(launch: LaunchTrial) -> None:
     """The attribute, the wait and the signal are all on, or all off.
 
     A kernel that declares `signals=False` leaves the signal to its exit.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`.
     """
     signals = launch.keywords.signals
     launch.expect_each(lambda seen: seen == (seen.pdl, seen.pdl, seen.pdl and signals))

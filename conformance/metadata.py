@@ -27,7 +27,11 @@ from pytest_dsv4.core.clauses import Scope, allows, claims, feature, graphs
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.metadata.cases import MetadataCase
 
-STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
+STANDARD = standard_clauses(
+    KERNEL,
+    STANDARD_CASES,
+    "vLLM's `GPUModelRunner.execute_model` and SGLang's `init_forward_metadata`",
+)
 
 
 # Live requests
@@ -36,7 +40,11 @@ STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
 context_lengths = rule(
     "metadata.context-lengths",
     "required",
-    "Each token sees its request's context up to and including itself.",
+    """Each token sees its request's context up to and including itself.
+
+    Sent by vLLM's `GPUModelRunner.execute_model` and SGLang's `init_forward_metadata`, at every
+    step.
+    """,
     cases=Decodes(one(batches.full)),
     pinned=examples(example(2, ([10, 7], [2, 2], 4))),
 )
@@ -44,7 +52,11 @@ context_lengths = rule(
 long_contexts = rule(
     "metadata.long-contexts",
     "required",
-    "Contexts of up to 1,048,576 tokens are exact.",
+    """Contexts of up to 1,048,576 tokens are exact.
+
+    Sent by vLLM's `GPUModelRunner.execute_model` and SGLang's `init_forward_metadata`, up to the
+    model's limit.
+    """,
     cases=Decodes(one(batches.full), shortest=65536, longest=(2**20,)),
     pinned=examples(example(2, ([2**20, 65537], [2, 2], 4))),
     needs=[limits.long_contexts],
@@ -54,7 +66,11 @@ long_contexts = rule(
 compress_ratio = rule(
     "metadata.compress-ratio",
     "required",
-    "A token's context is counted in tokens first, and only then divided by the ratio.",
+    """A token's context is counted in tokens first, and only then divided by the ratio.
+
+    Sent by vLLM's `GPUModelRunner.execute_model` and SGLang's `init_forward_metadata`, for each
+    compressed cache.
+    """,
     cases=Decodes(one(batches.full), least_next_n=2, compressed=True),
     pinned=examples(example(4, ([9], [4], 4), ratio=4)),
     needs=[limits.compression],
@@ -63,7 +79,10 @@ compress_ratio = rule(
 shallow_steps = rule(
     "metadata.shallow-steps",
     "required",
-    "A step may verify fewer than `next_n` tokens of every request.",
+    """A step may verify fewer than `next_n` tokens of every request.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, for requests that have no drafts yet.
+    """,
     cases=Decodes(one(batches.shallow), least_next_n=2),
     needs=[limits.drafts, limits.told_depth],
 )
@@ -71,7 +90,10 @@ shallow_steps = rule(
 ragged_batches = rule(
     "metadata.ragged-batches",
     "required",
-    "Requests with different numbers of tokens get one length for each token.",
+    """Requests with different numbers of tokens get one length for each token.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, when only some requests have drafts.
+    """,
     cases=Decodes(one(batches.ragged), least_next_n=2),
     pinned=examples(
         *(example(n, ([9, 5, 7, 300, 4, 8], [2, 1, 1, 2, 1, 1], 8)) for n in (2, 3)),
@@ -82,7 +104,10 @@ ragged_batches = rule(
 block_table = rule(
     "metadata.block-table",
     "required",
-    "Each token has its request's row of the block table, whatever its width and stride.",
+    """Each token has its request's row of the block table, whatever its width and stride.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`.
+    """,
     cases=Decodes(one(batches.filled, batches.ragged), shortest=257, tabled=True),
     pinned=examples(
         *(
@@ -97,7 +122,10 @@ block_table = rule(
 block_sizes = rule(
     "metadata.block-sizes",
     "required",
-    "With blocks of 64 or 128 tokens, a token has every block of its request.",
+    """With blocks of 64 or 128 tokens, a token has every block of its request.
+
+    Sent by vLLM's runner for V4.1, whose `DeepseekV41IndexerBackend` asks for them.
+    """,
     cases=Decodes(
         one(batches.filled, batches.ragged), shortest=257, tabled=True, small_blocks=True
     ),
@@ -108,7 +136,10 @@ block_sizes = rule(
 many_requests = rule(
     "metadata.many-requests",
     "required",
-    "Batches of up to 2,048 requests are right, to the last token.",
+    """Batches of up to 2,048 requests are right, to the last token.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, whose default limit is 1,024 requests.
+    """,
     run=at_full_size,
     cases=Decodes(
         one(batches.filled, batches.ragged),
@@ -138,6 +169,9 @@ padding_requests = rule(
     """A request that only pads the batch never gets a negative context length.
 
     vLLM pads with length 0 and no query tokens, and SGLang with length 1 and `next_n` of them.
+
+    Sent by vLLM's `GPUModelRunner.execute_model` and SGLang's `init_forward_metadata_draft_extend`,
+    in graphs.
     """,
     cases=Decodes(one(batches.padded, batches.padded, batches.ragged_and_padded), least_next_n=2),
     pinned=padding_examples,
@@ -161,7 +195,10 @@ short_lengths = rule(
 token_padding = rule(
     "metadata.token-padding",
     "required",
-    "The tokens that pad a batch to its graph's bucket see nothing.",
+    """The tokens that pad a batch to its graph's bucket see nothing.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, in graphs.
+    """,
     cases=Decodes(one(batches.bucketed)),
     pinned=examples(example(3, ([10, 7], [3, 1], 6))),
     needs=[limits.ragged, allows("token_padding"), allows("bucket_padding")],
@@ -170,7 +207,10 @@ token_padding = rule(
 added_tokens = rule(
     "metadata.added-tokens",
     "required",
-    "After uniform requests, each token that data parallelism adds gets a length too, of 0.",
+    """After uniform requests, each token that data parallelism adds gets a length too, of 0.
+
+    Sent by SGLang's `prepare_mlp_sync_batch`, with data-parallel attention.
+    """,
     cases=Decodes(one(batches.with_added_tokens), least_next_n=2),
     pinned=examples(example(2, ([10], [2], 4))),
     needs=[limits.pads_with_one, allows("token_padding"), allows("bucket_padding")],
@@ -180,7 +220,10 @@ added_tokens = rule(
 large_buckets = rule(
     "metadata.large-buckets",
     "required",
-    "A batch may have more tokens than the engine's limit on requests.",
+    """A batch may have more tokens than the engine's limit on requests.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, with speculation.
+    """,
     cases=Decodes(one(batches.filled, batches.ragged), least_next_n=2, at_request_limit=True),
     pinned=examples(example(2, ([5, 6, 7, 8], [2, 2, 2, 2], 8))),
     needs=[limits.drafts],
@@ -200,7 +243,10 @@ oversized_buckets = rule(
 only_padding = rule(
     "metadata.only-padding",
     "required",
-    "A batch of nothing but padding, as an idle rank runs, sees nothing of the step before.",
+    """A batch of nothing but padding, as an idle rank runs, sees nothing of the step before.
+
+    Sent by SGLang's `init_forward_metadata`, in capture and on an idle data-parallel rank.
+    """,
     cases=Decodes(then(batches.filled, batches.only_padding)),
     needs=[limits.padding, allows("idle_batches")],
     weight=0.5,
@@ -213,7 +259,10 @@ only_padding = rule(
 replay_depths = rule(
     "metadata.replay-depths",
     "required",
-    "A graph captured at one depth still reads the right place after steps at another.",
+    """A graph captured at one depth still reads the right place after steps at another.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, which has a graph for each depth.
+    """,
     run=in_a_graph,
     cases=Decodes(batches.deep_and_shallow, least_next_n=2),
     needs=[graphs, limits.drafts, limits.told_depth],

@@ -12,6 +12,8 @@ padded_replay = rule(
     """One graph of metadata, then top-k, is exact at both stages on every padded batch.
 
     The verdict blames the stage that broke its contract first.
+
+    Sent by vLLM's `GPUModelRunner.execute_model`, in a decode graph.
     """,
     run=in_a_graph,
     cases=padded_replays,

@@ -45,7 +45,9 @@ if TYPE_CHECKING:
     from pytest_dsv4.contracts.router.oracle import Routing
     from pytest_dsv4.contracts.trial import Trial
 
-STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
+STANDARD = standard_clauses(
+    KERNEL, STANDARD_CASES, "vLLM's `fused_topk_bias` and SGLang's `select_experts`"
+)
 
 HALFWAY_SCALE = 1.505859375  # a third of it, and a sixth, lie halfway between two bf16 values
 
@@ -56,7 +58,10 @@ HALFWAY_SCALE = 1.505859375  # a third of it, and a sixth, lie halfway between t
 top_experts = rule(
     "router.top-experts",
     "required",
-    "Each row takes the experts with the largest keys.",
+    """Each row takes the experts with the largest keys.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, in every scored layer.
+    """,
     cases=Batches(one_of(BENIGN, rows.sunken), any_features=True, hashed=False),
     pinned=examples(v4(Row("noise", 2), count=6)),
     needs=[limits.by_score],
@@ -65,14 +70,20 @@ top_experts = rule(
 weights = rule(
     "router.weights",
     "required",
-    "The weights are the scores over their sum, times the scale, as accurate as fp32 allows.",
+    """The weights are the scores over their sum, times the scale, as accurate as fp32 allows.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, in every layer.
+    """,
     cases=Batches(BENIGN, ("zero",), scales=(1.5, 2.5, 1.0, 0.3)),
 )
 
 bias = rule(
     "router.bias",
     "required",
-    "The bias steers which experts are taken, and never reaches their weights.",
+    """The bias steers which experts are taken, and never reaches their weights.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, in every scored layer.
+    """,
     cases=Batches(rows.small, ("noise", "steps", "negative")),
     pinned=examples(v4(Row("noise", 2), bias="noise")),
     needs=[limits.by_score],
@@ -81,7 +92,10 @@ bias = rule(
 bias_precision = rule(
     "router.bias-precision",
     "required",
-    "An fp32 bias counts in full. Between 6.8 and 7.1, bf16 has only ten values.",
+    """An fp32 bias counts in full. Between 6.8 and 7.1, bf16 has only ten values.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, which keep the bias in fp32.
+    """,
     cases=Batches(one_of(rows.few_values, rows.small), ("narrow",)),
     pinned=examples(v4(Row("few"), bias="narrow")),
     needs=[limits.by_score, limits.float32_bias],
@@ -90,7 +104,10 @@ bias_precision = rule(
 ties = rule(
     "router.ties",
     "required",
-    "When keys tie, each slot still gets an expert of its own, and no better one is left.",
+    """When keys tie, each slot still gets an expert of its own, and no better one is left.
+
+    Sent by SGLang's `select_experts` on ROCm, whose logits are bf16.
+    """,
     cases=Batches(TIES, EVEN_BIASES, any_features=True, hashed=False),
     pinned=examples(v4(Row("tied", band=384)), v4(Row("tied", above=5, band=2))),
     weight=1.5,
@@ -100,7 +117,11 @@ ties = rule(
 bias_ties = rule(
     "router.bias-ties",
     "required",
-    "When only the bias makes keys tie, each expert that is taken has its own score's weight.",
+    """When only the bias makes keys tie, each expert that is taken has its own score's weight.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`: adding the bias rounds distinct
+    scores to one key.
+    """,
     cases=Batches(rows.evened_by_bias, ("offset",), beside=rows.evened_by_bias),
     pinned=examples(v4(Row("offset", above=5, band=2), bias="offset")),
     weight=0.5,
@@ -110,7 +131,11 @@ bias_ties = rule(
 near_ties = rule(
     "router.near-ties",
     "required",
-    "Keys that differ by more than their rounding are told apart.",
+    """Keys that differ by more than their rounding are told apart.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`: among 384 experts some keys
+    always lie close.
+    """,
     cases=Batches(rows.near_ties, ("zero", "zero", "constant")),
     pinned=examples(*(v4(Row("near", 1, 3, 8, ulps), count=4) for ulps in (1, 128))),
     weight=1.5,
@@ -120,7 +145,10 @@ near_ties = rule(
 bfloat16 = rule(
     "router.bfloat16",
     "required",
-    "With bf16 logits or a bf16 bias, the arithmetic is still that of fp32.",
+    """With bf16 logits or a bf16 bias, the arithmetic is still that of fp32.
+
+    Sent by SGLang's `select_experts` on ROCm.
+    """,
     cases=Batches(TIE_HEAVY, ANY_BIAS, bfloat16=True),
     pinned=examples(replace(v4(Row("noise", 2), count=6), dtype="bfloat16")),
     needs=[limits.bfloat16],
@@ -129,7 +157,11 @@ bfloat16 = rule(
 low_logits = rule(
     "router.low-logits",
     "required",
-    "Rows far below 0 keep their order and their weights, where `log(1 + exp(x))` loses both.",
+    """Rows far below 0 keep their order and their weights, where `log(1 + exp(x))` loses both.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, which do not bound a logit.
+    SGLang changed its softplus after a report from serving.
+    """,
     cases=Batches(rows.low, ("zero", "zero", "noise")),
     pinned=examples(v4(Row("ramp", -21, 8)), RouterCase(1, 4, 2, (Step((Row("ramp", -21, 4),)),))),
 )
@@ -189,7 +221,10 @@ non_finite_bias = rule(
 hash_routing = rule(
     "router.hash",
     "required",
-    "With a hash table, a row takes its token's experts, and weighs them by their own scores.",
+    """With a hash table, a row takes its token's experts, and weighs them by their own scores.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `HashTopK`, in V4's first layers.
+    """,
     cases=Batches(one_of(BENIGN, rows.sunken), ("noise",), hashed=True, any_features=True),
     needs=[feature("hash_table")],
     weight=0.5,
@@ -210,7 +245,10 @@ odd_experts = rule(
 many_rows = rule(
     "router.many-rows",
     "required",
-    "Batches as large as a prefill's are right, to the last row.",
+    """Batches as large as a prefill's are right, to the last row.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, in prefill.
+    """,
     cases=Batches(
         TIE_HEAVY,
         row_counts=(129, 513, 1000, 2049, 4095, 4096, 4096),
@@ -224,7 +262,10 @@ many_rows = rule(
 prefill_rows = rule(
     "router.prefill-rows",
     "required",
-    "So are those of more than 4,096 rows, up to the largest chunk that engines prefill.",
+    """So are those of more than 4,096 rows, up to the largest chunk that engines prefill.
+
+    Sent by vLLM's `fused_topk_bias`, which gets up to 16,384 rows.
+    """,
     run=at_full_size,
     cases=Batches(
         TIE_HEAVY,
@@ -240,7 +281,11 @@ prefill_rows = rule(
 padded_rows = rule(
     "router.padded-rows",
     "required",
-    "Rows from `live_rows` on have ids -1 and weights 0, whatever they hold, even NaN.",
+    """Rows from `live_rows` on have ids -1 and weights 0, whatever they hold, even NaN.
+
+    Sent by vLLM's `fused_topk_bias` in a graph, and SGLang's `select_experts` with expert
+    parallelism.
+    """,
     cases=Batches(TIE_HEAVY, padded=True, any_features=True),
     pinned=examples(replace(v4(Row("noise", 2), count=8, live=6), nan_padding=True)),
     needs=[feature("live_rows")],
@@ -253,6 +298,8 @@ packed = rule(
     """A word is `(id << 16) | bf16_bits(weight)`, rounded to nearest even.
 
     A padded row's is 0xffff0000.
+
+    Sent by SGLang's `select_experts`, for V4.1.
     """,
     cases=Batches(
         one_of(rows.all_equal, BENIGN),
@@ -278,7 +325,10 @@ def behind_an_early_release(router: Trial[RouterCase, Routing], bias: bool) -> I
 
 @clause("router.pdl-wait", "required", cases=UNEQUAL, needs=[gpu, graphs], weight=0.5)
 def pdl_wait(router: Trial[RouterCase, Routing]) -> None:
-    """The logits are not read before the kernel that writes them has ended, even under PDL."""
+    """The logits are not read before the kernel that writes them has ended, even under PDL.
+
+    Sent by SGLang's `DeepseekV2MoE`, whose gate runs just before the router.
+    """
     right(behind_an_early_release(router, bias=False))
 
 

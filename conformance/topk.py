@@ -30,7 +30,9 @@ from pytest_dsv4.contracts.topk.strategies import (
 )
 from pytest_dsv4.core.clauses import Scope, allows, claims, feature, rows_over, takes
 
-STANDARD = standard_clauses(KERNEL, STANDARD_CASES)
+STANDARD = standard_clauses(
+    KERNEL, STANDARD_CASES, "vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`"
+)
 
 SELECTS = allows("long_rows")
 ORDINARY = one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
@@ -42,7 +44,10 @@ ORDINARY = one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
 exact_set = rule(
     "topk.exact-set",
     "required",
-    "The selected scores are the k largest of the row.",
+    """The selected scores are the k largest of the row.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`, at every step.
+    """,
     cases=Batches(ORDINARY, any_features=True),
     pinned=examples(Example(512, [Row(4096, "noise")] * 2)),
     needs=[SELECTS],
@@ -52,7 +57,11 @@ exact_set = rule(
 close_scores = rule(
     "topk.close-scores",
     "required",
-    "Scores one ulp apart are told apart, however many of them lie around rank k.",
+    """Scores one ulp apart are told apart, however many of them lie around rank k.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`: a long row of ordinary
+    scores crowds any coarse bin.
+    """,
     cases=Batches(
         one_of(rows.close, rows.close, rows.all_close),
         cpu_row_counts=(1, 2, 33),
@@ -69,7 +78,11 @@ close_scores = rule(
 plateaus = rule(
     "topk.plateaus",
     "required",
-    "When many scores tie at rank k, every slot still gets an index of its own.",
+    """When many scores tie at rank k, every slot still gets an index of its own.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`: a score is a sum of
+    ReLUs, so many are exactly 0.
+    """,
     cases=Batches(rows.plateau),
     pinned=examples(
         Example(2048, [Row(8320, "zeros", above=100, band=8220)]),
@@ -82,7 +95,11 @@ plateaus = rule(
 masked_scores = rule(
     "topk.masked-scores",
     "required",
-    "A row is exact with 16,384 finite scores in blocks of 8 among -inf, or with its last at +inf.",
+    """A row is exact with 16,384 finite scores in blocks of 8 among -inf, or with its last at +inf.
+
+    Sent by V4.1's candidate layers: vLLM's `apply_candidate_mask`, and SGLang's `consume_decode`
+    and `amax_topk_blocks`.
+    """,
     cases=Batches(
         one_of(rows.masked, rows.masked, rows.masked, rows.with_newest_pinned),
         lengths=(40000, 131072, 20000, 262144, 2**20),
@@ -121,7 +138,11 @@ extreme_scores = rule(
 nan_scores = rule(
     "topk.nan-scores",
     "required",
-    "A row with NaN yields distinct indices of its own, or -1. The other rows stay exact.",
+    """A row with NaN yields distinct indices of its own, or -1. The other rows stay exact.
+
+    Sent by vLLM's `sparse_attn_indexer` in capture passes, which score a cache that nothing has
+    written.
+    """,
     cases=Batches(rows.with_nan),
     pinned=examples(Example(512, [Row(4096, "nan", above=100), Row(4096)])),
     needs=[SELECTS, allows("nan_scores")],
@@ -130,7 +151,10 @@ nan_scores = rule(
 bfloat16 = rule(
     "topk.bfloat16",
     "required",
-    "The selection is exact on bf16 scores, where ties are the rule.",
+    """The selection is exact on bf16 scores, where ties are the rule.
+
+    Sent by vLLM's `sparse_attn_indexer` on SM100.
+    """,
     cases=Batches(one_of(rows.long, ORDINARY), dtype="bfloat16", any_features=True),
     pinned=examples(Example(512, [Row(4097, "signed", above=100)], Layout("bfloat16"))),
     needs=[SELECTS, limits.bfloat16],
@@ -143,7 +167,10 @@ bfloat16 = rule(
 short_rows = rule(
     "topk.short-rows",
     "required",
-    "What lies past a row's length is never selected, however wide the buffer.",
+    """What lies past a row's length is never selected, however wide the buffer.
+
+    Sent by vLLM's `sparse_attn_indexer`, whose decode scores are as wide as the longest context.
+    """,
     cases=Batches(
         one_of(rows.middling, rows.short),
         min_widths=(8192, 131072, 2**20, 0),
@@ -155,7 +182,11 @@ short_rows = rule(
 zero_length = rule(
     "topk.zero-length",
     "required",
-    "A row of length 0, as a padding request has, is all -1.",
+    """A row of length 0, as a padding request has, is all -1.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`, for padding, and before
+    a request's first compressed entry.
+    """,
     cases=Batches(rows.empty, min_widths=(4096, 0, 65536), cpu_row_counts=(2, 1, 3)),
     pinned=examples(Example(512, [Row(40000), Row(0), Row(40000)]), Example(512, [Row(0)])),
     weight=0.5,
@@ -164,7 +195,11 @@ zero_length = rule(
 boundary_lengths = rule(
     "topk.boundary-lengths",
     "required",
-    "Lengths either side of k, and of each power of two, lose no score at either end.",
+    """Lengths either side of k, and of each power of two, lose no score at either end.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`, since a context grows
+    through every length.
+    """,
     cases=Batches(rows.at_boundary, cpu_lengths=(4100, 8200, 33000)),
     pinned=examples(
         *(Example(512, [Row(2**n + d, place="last") for d in (-1, 0, 1)]) for n in range(9, 20))
@@ -174,7 +209,10 @@ boundary_lengths = rule(
 wide_rows = rule(
     "topk.wide-rows",
     "required",
-    "Rows of more than 65,536 scores are exact.",
+    """Rows of more than 65,536 scores are exact.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`, on long contexts.
+    """,
     cases=Batches(
         rows.full,
         row_counts=(1, 2, 6, 8, 32, 33, 128),
@@ -226,7 +264,10 @@ def past_12288_rows(scope: Scope) -> Iterable[TopkCase]:
 many_rows = rule(
     "topk.many-rows",
     "required",
-    "Batches of more than 32 rows are exact.",
+    """Batches of more than 32 rows are exact.
+
+    Sent by vLLM's `sparse_attn_indexer`, whose default limit is 1,024 requests.
+    """,
     cases=Batches(
         rows.long, row_counts=(33, 48, 64, 65, 128), cpu_row_counts=(33, 40), cpu_lengths=(3000,)
     ),
@@ -238,7 +279,10 @@ many_rows = rule(
 prefill_rows = rule(
     "topk.prefill-rows",
     "required",
-    "Batches as large as a prefill's, on either side of 12,288 rows, are exact.",
+    """Batches as large as a prefill's, on either side of 12,288 rows, are exact.
+
+    Sent by vLLM's `SparseIndexerTopk.forward_prefill`, which gets up to 16,384 rows.
+    """,
     run=at_full_size,
     cases=Prefills(
         one_of(rows.full, rows.noise),
@@ -257,7 +301,10 @@ prefill_rows = rule(
 grouped_lengths = rule(
     "topk.grouped-lengths",
     "required",
-    "With lengths of [requests, next_n], each row has the one at its own place.",
+    """With lengths of [requests, next_n], each row has the one at its own place.
+
+    Sent by vLLM's `rocm_aiter_sparse_attn_indexer`, with speculation.
+    """,
     cases=Grouped(
         rows.long, row_counts=(2, 6, 12, 24, 48, 96), cpu_row_counts=(2, 6), cpu_lengths=(3000,)
     ),
@@ -268,7 +315,10 @@ grouped_lengths = rule(
 dirty_workspace = rule(
     "topk.dirty-workspace",
     "required",
-    "The result is exact whatever other kernels left in the workspace.",
+    """The result is exact whatever other kernels left in the workspace.
+
+    Sent by vLLM's `SparseIndexerTopk.forward`, whose workspace attention uses too.
+    """,
     cases=Batches(
         one_of(rows.full, rows.full, rows.close, rows.benign),
         litters=("counts", "ones", "noise"),
@@ -281,7 +331,11 @@ dirty_workspace = rule(
 long_short_long = rule(
     "topk.long-short-long",
     "required",
-    "A short row between two long ones, on one group of programs, disturbs neither.",
+    """A short row between two long ones, on one group of programs, disturbs neither.
+
+    Sent by vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`, which do not sort a
+    batch by length.
+    """,
     cases=Interleaved(
         rows.full,
         beside=one_of(rows.short, rows.middling, rows.empty, rows.short),
@@ -303,7 +357,10 @@ long_short_long = rule(
 row_starts = rule(
     "topk.row-starts",
     "required",
-    "A row's scores begin at its start, and its indices count from there.",
+    """A row's scores begin at its start, and its indices count from there.
+
+    Sent by vLLM's `rocm_aiter_sparse_attn_indexer`, in prefill.
+    """,
     cases=Batches(rows.benign, windows=True),
     pinned=examples(Example(512, [Row(1000, start=3), Row(9, start=700)], Layout(windows=True))),
     needs=[feature("row_starts")],
@@ -312,7 +369,10 @@ row_starts = rule(
 page_table = rule(
     "topk.page-table",
     "required",
-    "Index i is written as `page_table[row, i // page_size] * page_size + i % page_size`.",
+    """Index i is written as `page_table[row, i // page_size] * page_size + i % page_size`.
+
+    Sent by SGLang's `forward_c4_indexer`.
+    """,
     cases=Batches(rows.benign, paged=True, any_features=True, cpu_row_counts=(2, 1, 3)),
     pinned=examples(*(Example(512, [Row(1000), Row(70)], Layout(page_size=n)) for n in (1, 64))),
     needs=[feature("page_table")],

@@ -49,8 +49,9 @@ def _page(contract: str, targets: Sequence[Target]) -> str:
         controls = [
             target for target in targets if target.fault and target.fault.clause == clause.id
         ]
-        rule = " ".join(clause.text.split())
-        return code(clause.id), clause.level, rule, _names(controls)
+        rule = " ".join(clause.text.split()).replace(clause.sent_by, "").strip()
+        sender = clause.sent_by.removeprefix("Sent by ").removesuffix(".")
+        return code(clause.id), clause.level, rule, sender, _names(controls)
 
     module = importlib.import_module(f"pytest_dsv4.conformance.{contract}")
     source = f"conformance/{contract}.py"
@@ -60,7 +61,7 @@ def _page(contract: str, targets: Sequence[Target]) -> str:
             inspect.getdoc(module) or "",
             f"They are written in [`{source}`](../../{source}).",
             table(
-                ("Clause", "Level", "Rule", "Controls that it catches"),
+                ("Clause", "Level", "Rule", "Sent by", "Controls that it catches"),
                 map(row, clauses_of(contract).values()),
             ),
             f"Legal variants: {_names([target for target in targets if not target.fault])}.",

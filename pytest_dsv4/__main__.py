@@ -1,16 +1,19 @@
-"""`python -m pytest_dsv4 compare`: reports side by side, and merged into one."""
+"""`python -m pytest_dsv4`: `compare` for reports, and `coverage` for an engine's defaults."""
 
 from __future__ import annotations
 
 import argparse
+import os
 import shutil
 import sys
 from collections.abc import Sequence
 from pathlib import Path
+from typing import get_args
 
 from pytest_dsv4.core.errors import BadInput
+from pytest_dsv4.core.models import MODELS
 from pytest_dsv4.core.validation import require
-from pytest_dsv4.report import layout
+from pytest_dsv4.report import coverage, layout, serving
 from pytest_dsv4.report.folder import prepare_folder, write_report
 from pytest_dsv4.report.message import one_line
 from pytest_dsv4.report.reports import Report, merge, read_report
@@ -18,23 +21,43 @@ from pytest_dsv4.report.table import aligned, summary_lines
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    options = _parser().parse_args(arguments)
+    try:
+        if options.command == "coverage":
+            generation = options.model and MODELS[options.model].generation
+            print(*coverage.table_lines(options.engine, generation, options.platform), sep="\n")
+        else:
+            _compare(options.reports, options.out, options.all)
+    except BrokenPipeError:  # as after `| head`
+        sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
+    except (BadInput, OSError) as problem:
+        print(f"dsv4: {one_line(str(problem))}", file=sys.stderr)
+        return 2
+    return 0
+
+
+def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="python -m pytest_dsv4")
+    commands = parser.add_subparsers(dest="command", required=True)
+
     about = "show where reports differ, and merge them: before and after a fix, or several GPUs"
-    command = parser.add_subparsers(dest="command", required=True).add_parser(
-        "compare", help=about, description=about
-    )
+    command = commands.add_parser("compare", help=about, description=about)
     command.add_argument(
         "reports", nargs="+", metavar="[LABEL=]REPORT", help="a report.json, or its folder"
     )
     command.add_argument("--out", type=Path, metavar="DIR", help="write the merged report to DIR")
     command.add_argument("--all", action="store_true", help="print the whole table too")
-    options = parser.parse_args(arguments)
-    try:
-        _compare(options.reports, options.out, options.all)
-    except (BadInput, OSError) as problem:
-        print(f"dsv4: {one_line(str(problem))}", file=sys.stderr)
-        return 2
-    return 0
+
+    about = (
+        "list the kernels that an engine runs by default, each with its target or why it has none"
+    )
+    command = commands.add_parser("coverage", help=about, description=about)
+    command.add_argument("engine", type=str.lower, choices=serving.engines())
+    command.add_argument("--model", type=str.lower, choices=MODELS, help="only that model's")
+    command.add_argument(
+        "--platform", type=str.lower, choices=get_args(serving.Platform), help="only that one's"
+    )
+    return parser
 
 
 def _compare(texts: Sequence[str], out: Path | None, whole: bool) -> None:
@@ -66,6 +89,7 @@ def _lines(report: Report, whole: bool) -> list[str]:
     for label, environment in report.runs.items():
         about = dict(layout.conditions(environment, [r for r in report.results if r.run == label]))
         lines.append(f"{label}: {about['Hardware']}; {about['Results']}")
+        lines += (f"  {line}" for line in layout.coverage_of(environment))
     if whole:
         lines += ["", *summary_lines(report.results, shutil.get_terminal_size().columns)]
     rows = layout.changes(report)

@@ -29,7 +29,7 @@ class NoGpu:
 
 def inputs(dtype):
     table = torch.zeros(2, 512, dtype=torch.int32)
-    vectors = ("lengths", "row_starts", "seq_lens", "query_start_loc")
+    vectors = ("lengths", "row_starts", "seq_lens", "query_start_loc", "extra_lengths", "token_ids")
     sizes = ("max_seq_len", "page_size", "max_tokens", "num_tokens", "max_query_len")
     return {
         "scores": torch.zeros(2, 4096, dtype=dtype),
@@ -38,10 +38,16 @@ def inputs(dtype):
         "kv": None,
         "paged_kv": torch.zeros(2, 64, 1, 584, dtype=torch.uint8),
         "sink": torch.zeros(16),
+        "format": "v4.1-whole",
+        "extra_paged_kv": torch.zeros(2, 64, 1, 288, dtype=torch.uint8),
+        "extra_format": "v4.1-fp4-whole",
+        "hash_table": table[:, :6],
         "bias": torch.zeros(384),
         "live_rows": table[0, 0],
         **{"top_k": 6, "scale": 1.5, "pdl": True, "device": table.device},
-        **dict.fromkeys(("out", "page_table", "block_table", "packed", "indices"), table),
+        **dict.fromkeys(
+            ("out", "page_table", "block_table", "packed", "indices", "extra_indices"), table
+        ),
         **dict.fromkeys(vectors, table[0]),
         **dict.fromkeys((*sizes, "compress_ratio", "block_table_width"), 64),
     }
@@ -76,7 +82,9 @@ def main():
                     if "bfloat16-" in target.name or "-type" in target.name
                     else torch.float32
                 )
-                if target.name == "reference/attention":
+                if target.contract == "attention":
+                    given["out"] = given["q"]
+                if target.name in ("reference/attention", "controls/slot-offset-wraps"):
                     given["kv"] = given["q"][0]
                 Subject(target, code, "cpu").start(given)(given)
                 hashes[target.name] = hashlib.sha256(binaries.pop()).hexdigest()

@@ -8,7 +8,6 @@ from generating import all_cases, generated, staged
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4.contracts.fingerprints import fingerprint
-from pytest_dsv4.contracts.router.cases import MAX_ROWS
 from pytest_dsv4.contracts.router.limits import refusal
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.declaring import declaration
@@ -51,7 +50,7 @@ def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
 
 def test_the_gpu_lane_reaches_every_shape_and_type():
     cases = [case for _, case in all_cases(TARGETS["everything"], "cuda", 30)]
-    assert {*range(10), MAX_ROWS} <= {case.rows for case in cases}
+    assert {*range(10), 4096, 16384} <= {case.rows for case in cases}
     assert {(384, 6), (256, 6), (128, 3), (33, 3)} <= {(c.experts, c.top_k) for c in cases}
     assert len({(case.dtype, case.bias_dtype) for case in cases}) == 4
     assert len({view for case in cases for view in case.strides.views()}) == 4

@@ -145,6 +145,7 @@ class Kernel:
     later: tuple[str, ...] = ()
     keywords: type[Keywords] = KernelKeywords
     shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
+    shapes_in: Callable[[Any], Mapping[str, object]] = lambda case: {}
     rows: str = "rows"
     """What a batch is made of."""
     row_inputs: tuple[str, ...] = ()
@@ -175,6 +176,7 @@ class Kernel:
             later=self.later,
             keywords=self.keywords,
             shapes_of=self.shapes_of,
+            shapes_in=self.shapes_in,
             case=self.case,
             trial="pytest_dsv4.contracts.trial:Trial",
             refusal=self.refusal,

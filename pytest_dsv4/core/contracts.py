@@ -49,6 +49,8 @@ class Contract:
     """The inputs that came after the contract's first release."""
     shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
     """The limits that keep a target to one model's shapes."""
+    shapes_in: Callable[[Any], Mapping[str, object]] = lambda case: {}
+    """The limits that one case needs, of those that a model can widen."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
     stages: tuple[str, ...] = ()

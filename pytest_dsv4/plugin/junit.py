@@ -10,7 +10,7 @@ from pytest_dsv4.report.results import Result
 
 def properties(result: Result) -> list[tuple[str, object]]:
     """A failure alone would not tell a violation from an error, nor a CPU's pass from a GPU's."""
-    names = ("outcome", "kind", "symptom", "level", "cases", "device", "hardware")
+    names = ("outcome", "kind", "symptom", "level", "serves", "cases", "device", "hardware")
     values = {name: getattr(result, name) for name in names}
     values["simulated"] = "; ".join(result.simulated)
     return [(f"dsv4_{name}", one_line(str(value))) for name, value in values.items() if value]

@@ -53,7 +53,7 @@ class CheckItem(pytest.Item):
         self.check, self._runner = check, runner
         self.result: Result | None = None
         contract = check.target.contract
-        for marker in ("dsv4", contract, clauses_of(contract)[check.clause].level):
+        for marker in ("dsv4", contract, clauses_of(contract)[check.clause].level_on(check.target)):
             self.add_marker(marker)
         if check.as_control:
             self.add_marker("control")

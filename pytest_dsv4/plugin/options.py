@@ -4,12 +4,17 @@ from __future__ import annotations
 
 import pytest
 
+from pytest_dsv4.core.models import MODELS
 from pytest_dsv4.core.profiles import PROFILES
 
 # Each is `--dsv4-NAME=VALUE`, and the ini key `dsv4_NAME`.
 _WITH_INI = {
     "device": ("auto|cpu|cuda", "where targets run; cuda with no GPU is an error (default: auto)"),
     "profile": ("|".join(PROFILES), "how many cases to generate (default: ci)"),
+    "model": (
+        f"{'|'.join(MODELS)}|FILE",
+        "generate only that model's shapes; FILE is its config.json (default: every model's)",
+    ),
     "seed": ("N", "seed for the generated cases (default: random; always printed)"),
     "timeout": ("S", "seconds that one call may spend in a target (default: 10; on a CPU 60)"),
     "load-timeout": ("S", "seconds that one case may spend loading or compiling (default: 1800)"),

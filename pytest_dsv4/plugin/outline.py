@@ -15,6 +15,7 @@ from pytest_dsv4.report.results import Result
 class Outline:
     device: Device
     hardware: str
+    platform: str | None
     versions: dict[str, Any]
     why: str
     chosen: list[str]
@@ -29,6 +30,7 @@ def outline_of(plan: Plan) -> Outline:
     return Outline(
         device=hardware.device,
         hardware=hardware.name,
+        platform=hardware.platform,
         versions=hardware.versions,
         why=plan.why,
         chosen=list(plan.chosen),

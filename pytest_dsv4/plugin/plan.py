@@ -110,6 +110,10 @@ def _distinct(targets: Sequence[Target]) -> list[Target]:
 
 def _checks(targets: Sequence[Target], shown: set[str]) -> Iterator[Check]:
     for target in targets:
+        for clause in target.keywords.hardened:
+            with naming(f"target {target.name}, in hardened"):
+                contract = find_clause(clause).contract
+                require(contract == target.contract, f"{clause} is no clause of {target.contract}")
         if target.fault and target.name not in shown:
             with naming(f"the control {target.name}"):
                 yield Check(find_clause(target.fault.clause).id, target, as_control=True)

@@ -36,6 +36,8 @@ def save_report(
         "hardware": outline.hardware,
         "versions": outline.versions,
         "profile": settings.profile.name,
+        "model": settings.model and settings.model.name,
+        "coverage": tally.coverage(),
         "seed": settings.seed,
         "pinned": settings.pinned,
         "targets": outline.chosen,

@@ -13,6 +13,8 @@ from hypothesis.strategies import SearchStrategy
 from pytest_dsv4.core.clauses import Clause, Scope, find_clause
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, NotRun, summarise
+from pytest_dsv4.core.narrowing import opened_to, scope_for
+from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import loosen
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process.messages import Hardware
@@ -24,7 +26,7 @@ from pytest_dsv4.plugin.progress import Progress
 from pytest_dsv4.report.known import Known
 from pytest_dsv4.report.results import Result
 
-_SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable")
+_SHOWN_ELSEWHERE = ("name", "version", "path", "simulated", "unavailable", "serves")
 _FINGERPRINT = "pytest_dsv4.contracts.fingerprints:fingerprint"
 _KNOWN_TRIES = 20  # the fault may be a race, and a pass fails the run
 
@@ -42,13 +44,14 @@ def blank_result(check: Check, hardware: Hardware) -> Result:
     return Result(
         target=target.name,
         clause=clause.id,
-        level=clause.level,
+        level=clause.level_on(target),
         rule=clause.rule,
         outcome="not-run",
         device=hardware.device,
         hardware=hardware.name,
         version=target.keywords.version,
         path=target.keywords.path or target.attribute,
+        serves=target.keywords.serves,
         declared=loosen({name: value for name, value in declared if name not in _SHOWN_ELSEWHERE}),
         expected_kinds=list(fault.kinds) if fault else [],
         expected_blame=fault.stage if fault else None,
@@ -66,12 +69,12 @@ class Runner:
         started, result = time.monotonic(), blank_result(check, self._hardware)
         clause, saved = find_clause(check.clause), self.settings.saved
         known = None if check.as_control else self.settings.known.get((result.target, clause.id))
-        # A saved case runs whichever profile found it.
-        profile = "soak" if saved else self.settings.profile.name
-        scope = Scope(check.target, self._hardware.device, profile)
-        if reason := clause.obstacle(scope):
-            finding = Finding(Verdict("not-run", detail=reason))
-        elif saved:
+        try:
+            scope = self._scope(check)
+        except NotRun as reason:
+            self._record(result, Finding(Verdict("not-run", detail=str(reason))))
+            return result
+        if saved:
             finding = self._replay(check, scope, saved.case)
         elif known:
             finding = self._against(known, check, scope, result)
@@ -82,6 +85,14 @@ class Runner:
             result.other_symptoms = self._other_symptoms(check, scope, finding.verdict)
         result.seconds = round(time.monotonic() - started, 2)
         return result
+
+    def _scope(self, check: Check) -> Scope:
+        """A saved case runs whatever found it, and a control needs every shape."""
+        settings = self.settings
+        profile = "soak" if settings.saved else settings.profile.name
+        model = None if settings.saved or check.as_control else settings.model
+        whole = Scope(check.target, self._hardware.device, profile)
+        return scope_for(find_clause(check.clause), whole, model)
 
     def _against(self, known: Known, check: Check, scope: Scope, result: Result) -> Finding:
         """What the check comes to, given its entry. Notes in `result` how that entry stands."""
@@ -105,7 +116,7 @@ class Runner:
             return pinned
         if known.device in (None, scope.device):
             ran = pinned.verdict.outcome != "not-run"
-            result.stale = ran or bool(_refusal(check, known.case))
+            result.stale = ran or bool(_refusal_to_replay(check.target, known.case))
             return self._search(check, scope) if ran else pinned
         elsewhere = self._search(check, scope, known.excuses)
         if elsewhere.excused and elsewhere.verdict.outcome == "pass":
@@ -122,7 +133,7 @@ class Runner:
         return sorted(symptoms - {found.symptom})
 
     def _replay(self, check: Check, scope: Scope, case: Case, tries: int | None = None) -> Finding:
-        if reason := _refusal(check, case):
+        if reason := _refusal_to_replay(check.target, case):
             return Finding(Verdict("not-run", detail=reason))
         return self._start(check, scope).replay(case, tries)
 
@@ -130,12 +141,12 @@ class Runner:
         self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
     ) -> Finding:
         clause, search = find_clause(check.clause), self._start(check, scope, excuses, quick)
-        last = self._last_failure(check)
+        last = self._last_failure(check, scope)
         if not clause.source:
             return search.run(*self._cases(clause, scope), last)
         try:
             cases, pinned = self._cases(clause, scope)
-            fits = functools.partial(_fits, check)
+            fits = functools.partial(_fits, scope.target)
             return search.run(cases.filter(fits), filter(fits, pinned), last)
         except NotRun as reason:
             return Finding(Verdict("not-run", detail=str(reason)))
@@ -148,10 +159,10 @@ class Runner:
     def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
         return clause.cases(scope), clause.pinned(scope) if self.settings.pinned else ()
 
-    def _last_failure(self, check: Check) -> Case | None:
+    def _last_failure(self, check: Check, scope: Scope) -> Case | None:
         """A control has none: it must be caught afresh."""
         case = self.settings.last_failures.case_of(blank_result(check, self._hardware))
-        return None if case is None or check.as_control or _refusal(check, case) else case
+        return None if case is None or check.as_control or _refusal(scope.target, case) else case
 
     def _start(
         self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
@@ -204,15 +215,20 @@ class Runner:
         return digest
 
 
-def _refusal(check: Check, case: Case) -> str | None:
-    return find_contract(check.target.contract).refusal(case, check.target)
+def _refusal(target: Target, case: Case) -> str | None:
+    return find_contract(target.contract).refusal(case, target)
 
 
-def _fits(check: Check, case: Case) -> bool:
-    wanted = find_contract(check.target.contract).case
+def _refusal_to_replay(target: Target, case: Case) -> str | None:
+    """A case may have come from any model's config, so only what the target states can stop it."""
+    return _refusal(target, case) and _refusal(opened_to(target, case), case)
+
+
+def _fits(target: Target, case: Case) -> bool:
+    wanted = find_contract(target.contract).case
     if not isinstance(case, wanted):
         raise BadInput(f"it needs a {wanted.__name__}, and drew a {type(case).__name__}")
-    return not _refusal(check, case)
+    return not _refusal(target, case)
 
 
 def _excused(finding: Finding, case: Case | None, verdict: Verdict) -> Finding:

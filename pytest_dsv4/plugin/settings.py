@@ -12,12 +12,14 @@ from typing import cast
 import pytest
 
 from pytest_dsv4.core.errors import BadInput, unknown
+from pytest_dsv4.core.models import MODELS, Model
 from pytest_dsv4.core.profiles import PROFILES, Profile
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.core.validation import require
 from pytest_dsv4.plugin.expecting import Expectation
 from pytest_dsv4.plugin.last_failures import LastFailures
 from pytest_dsv4.report.cases import SavedCase, read_case
+from pytest_dsv4.report.configs import read_config
 from pytest_dsv4.report.folder import prepare_folder
 from pytest_dsv4.report.known import KnownFailures, read_known
 
@@ -28,6 +30,7 @@ _TIMEOUTS: dict[Device, float] = {"cuda": 10, "cpu": 60}
 class Settings:
     device: Device | None
     profile: Profile
+    model: Model | None
     seed: int
     timeout: float | None
     load_timeout: float
@@ -79,6 +82,7 @@ def read_settings(config: pytest.Config) -> Settings:
     return Settings(
         device=None if device in (None, "auto") else cast(Device, device),
         profile=profile,
+        model=_Value(config, "model").model(),
         seed=secrets.randbelow(10**6) if seed is None else seed,
         timeout=_Value(config, "timeout").seconds(),
         load_timeout=_Value(config, "load-timeout").seconds() or 1800,
@@ -138,6 +142,16 @@ class _Value:
             least = "from 0" if allow_zero else "above 0"
             raise BadInput(f"{self._label} must be a number of seconds {least}, got {self._text!r}")
         return number
+
+    def model(self) -> Model | None:
+        """An empty option turns its ini key off."""
+        if (path := self.path(blank_is_none=True)) is None:
+            return None
+        if named := MODELS.get(str(self._text).lower()):
+            return named
+        is_a_path = path.exists() or path.suffix == ".json"
+        require(is_a_path, f"{unknown(self._label, self._text, MODELS)}, or a config.json")
+        return read_config(path)
 
     def path(self, blank_is_none: bool = False) -> Path | None:
         """`blank_is_none` lets an empty option turn its ini key off."""

@@ -50,10 +50,10 @@ class Summary:
 
     def pytest_report_header(self) -> list[str]:
         if not self._tally:
-            return [f"dsv4: each worker finds its targets and device; {self._budget()}"]
+            return [one_line(f"dsv4: each worker finds its targets and device; {self._budget()}")]
         outline = self._tally.outline
         targets = f"dsv4: targets {', '.join(outline.chosen)} ({outline.why})"
-        return [one_line(targets), f"dsv4: {self._conditions(outline)}"]
+        return [one_line(targets), one_line(f"dsv4: {self._conditions(outline)}")]
 
     def _conditions(self, outline: Outline) -> str:
         libraries = ", ".join(f"{name} {outline.versions[name]}" for name in ("torch", "triton"))
@@ -61,7 +61,8 @@ class Summary:
 
     def _budget(self) -> str:
         pinned = "" if self._settings.pinned else ", no pinned examples"
-        return f"profile {self._settings.profile.name}, seed {self._settings.seed}{pinned}"
+        model = f", model {self._settings.model.name}" if self._settings.model else ""
+        return f"profile {self._settings.profile.name}, seed {self._settings.seed}{pinned}{model}"
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selected = [item.nodeid for item in session.items]
@@ -155,8 +156,9 @@ class Summary:
             terminalreporter.write_line(line)
         if self._tally:
             cases = sum(result.cases for result in results)
-            terminalreporter.write_line(f"{cases} cases on {self._conditions(self._tally.outline)}")
-        for note in self._notes:
+            conditions = self._conditions(self._tally.outline)
+            terminalreporter.write_line(one_line(f"{cases} cases on {conditions}"))
+        for note in (*self._notes, *(self._tally.coverage() if self._tally else ())):
             terminalreporter.write_line(one_line(note))
         for problem in self._problems:
             terminalreporter.write_line(one_line(f"FAILED: {problem}"), red=True, bold=True)

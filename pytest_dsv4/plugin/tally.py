@@ -8,6 +8,7 @@ from collections.abc import Iterable, Iterator
 from pytest_dsv4.plugin.ids import test_id
 from pytest_dsv4.plugin.outline import Outline
 from pytest_dsv4.plugin.settings import Settings
+from pytest_dsv4.report import coverage
 from pytest_dsv4.report.results import Result
 
 
@@ -52,6 +53,10 @@ class Tally:
             for test, blank in self._blanks.items()
             if test in self._found or test in self._selected
         ]
+
+    def coverage(self) -> list[str]:
+        model = self._settings.model
+        return coverage.of_a_run(self.results(), self.outline.platform, model and model.generation)
 
     def partial(self, why: str) -> str | None:
         unreached = len(self._selected - self._found.keys())

@@ -24,6 +24,14 @@ class Grid:
     """By clause, the required ones first."""
     columns: list[Column]
     cells: dict[tuple[str, Column], Result]
+    serves: dict[str, str]
+    """By target; empty where that is not said."""
+
+    def cell(self, clause: str, column: Column) -> str:
+        """A finding says so where its level is not its clause's."""
+        result = self.cells.get((clause, column))
+        is_milder = result and result.kind and result.level != self.levels[clause]
+        return cell(result) + " (hardened)" * bool(is_milder)
 
 
 def grids(results: Sequence[Result]) -> Iterator[Grid]:
@@ -35,13 +43,17 @@ def grids(results: Sequence[Result]) -> Iterator[Grid]:
             by_contract[result.contract].append(result)
     for contract, group in by_contract.items():
         ranked = sorted(group, key=lambda result: list(LEVELS).index(result.level))
+        levels: dict[str, str] = {}
+        for result in ranked:
+            levels.setdefault(result.clause, result.level)
         targets = list(dict.fromkeys(result.target for result in group))
         columns = dict.fromkeys((result.target, result.run) for result in group)
         yield Grid(
             contract,
-            {result.clause: result.level for result in ranked},
+            levels,
             sorted(columns, key=lambda column: targets.index(column[0])),
             {(result.clause, (result.target, result.run)): result for result in group},
+            {result.target: result.serves or "" for result in group},
         )
 
 
@@ -81,11 +93,29 @@ def findings(results: Sequence[Result]) -> list[Result]:
     return [r for r in results if r.fails_run] + excused
 
 
-def not_run(results: Sequence[Result]) -> dict[str, dict[str, list[str]]]:
-    """By reason, then by a wording of the clauses: the targets."""
-    clauses: dict[tuple[str, str], list[str]] = defaultdict(list)
+def _wholly_unrun(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
+    """By contract and target, where no clause ran."""
+    groups = defaultdict(list)
     for result in results:
-        if result.outcome == "not-run":
+        if not result.is_control:
+            groups[result.contract, name_of(result)].append(result)
+    return {key: own for key, own in groups.items() if all(r.outcome == "not-run" for r in own)}
+
+
+def unrun_targets(results: Sequence[Result]) -> list[tuple[str, str, str, str]]:
+    """Each target on which nothing ran, its contract, what it serves, and the commonest reason."""
+    return [
+        (name, contract, own[0].serves or "", Counter(r.detail for r in own).most_common(1)[0][0])
+        for (contract, name), own in _wholly_unrun(results).items()
+    ]
+
+
+def not_run(results: Sequence[Result]) -> dict[str, dict[str, list[str]]]:
+    """Of the other targets. By reason, then by a wording of the clauses: the targets."""
+    clauses: dict[tuple[str, str], list[str]] = defaultdict(list)
+    unrun = _wholly_unrun(results)
+    for result in results:
+        if result.outcome == "not-run" and (result.contract, name_of(result)) not in unrun:
             clauses[result.detail, name_of(result)].append(result.clause)
     grouped: dict[str, dict[str, list[str]]] = defaultdict(lambda: defaultdict(list))
     for (reason, target), ids in clauses.items():
@@ -101,13 +131,14 @@ def simulated(results: Sequence[Result]) -> dict[str, list[str]]:
     return {what: list(names) for what, names in targets.items()}
 
 
-def _target_rows(results: Sequence[Result]) -> list[tuple[str, str, str, str]]:
-    """Each target that ran: its version, its code path, and its limits and claims."""
+def _target_rows(results: Sequence[Result]) -> list[tuple[str, ...]]:
+    """Each target that ran: what it serves, its version, its code path, and what it declares."""
     rows = {}
     for result in results:
         if result.checked and not result.is_control:
             declared = ", ".join(f"{name}={value}" for name, value in result.declared.items())
-            row = (name_of(result), result.version or "", result.path or "", declared)
+            about = (result.serves, result.version, result.path, declared)
+            row = (name_of(result), *(text or "" for text in about))
             rows[result.contract, row[0]] = row
     return list(rows.values())
 
@@ -122,11 +153,17 @@ def appendices(
         for clauses, targets in alike.items()
     ]
     stand_ins = [(what, ", ".join(targets)) for what, targets in simulated(results).items()]
+    idle = unrun_targets(results)
     tables: list[tuple[str, Sequence[str], Sequence[Sequence[str]]]] = [
+        (
+            "Targets that did not run",
+            ("Target", "Contract", "Serves", "Why"),
+            idle,
+        ),
         ("Controls", ("Control", "Clause", "Result"), control_rows(results)),
         ("Not run", ("Why", "Clauses", "Targets"), unrun),
         ("Simulated", ("What", "Targets"), stand_ins),
-        ("Targets", ("Target", "Version", "Code", "Declares"), _target_rows(results)),
+        ("Targets", ("Target", "Serves", "Version", "Code", "Declares"), _target_rows(results)),
     ]
     return (table for table in tables if table[2])
 
@@ -163,6 +200,7 @@ def conditions(environment: Environment, results: Sequence[Result]) -> list[tupl
     engines = dict.fromkeys(filter(None, (result.version for result in results)))
     hardware = dict.fromkeys(result.hardware for result in results) or [environment.get("hardware")]
     pinned = "" if environment.get("pinned", True) else ", no pinned examples"
+    pinned += f", model {environment['model']}" if environment.get("model") else ""
     return [
         ("Hardware", ", ".join(map(str, hardware))),
         ("Versions", ", ".join((*engines, *(f"{name} {version}" for name, version in pairs)))),
@@ -170,7 +208,12 @@ def conditions(environment: Environment, results: Sequence[Result]) -> list[tupl
         ("Command", str(environment.get("command"))),
         ("Finished", str(environment.get("finished"))),
         ("Results", tally(results)),
+        *(("Coverage", line) for line in coverage_of(environment)),
     ]
+
+
+def coverage_of(environment: Environment) -> list[str]:
+    return [str(line) for line in _listed(environment.get("coverage"))]
 
 
 def changes(report: Report) -> list[tuple[str, ...]]:

@@ -39,10 +39,11 @@ def _blocks(report: Report) -> Iterator[str]:
 
 def _grid(grid: layout.Grid) -> str:
     def cell(clause: str, column: layout.Column) -> str:
-        result = grid.cells.get((clause, column))
-        return f"**{layout.cell(result)}**" if result and result.fails_run else layout.cell(result)
+        result, text = grid.cells.get((clause, column)), grid.cell(clause, column)
+        return f"**{text}**" if result and result.fails_run else text
 
-    head = ("Clause", "Level", *(f"{code(t)} {code(run)}".strip() for t, run in grid.columns))
+    names = (filter(None, (code(t), grid.serves[t], code(run))) for t, run in grid.columns)
+    head = ("Clause", "Level", *map(" ".join, names))
     rows = (
         (code(clause), level, *(cell(clause, column) for column in grid.columns))
         for clause, level in grid.levels.items()

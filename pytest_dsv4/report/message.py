@@ -15,6 +15,11 @@ _CASE_LABELS = {
     "known": "the entry's case",
     "last": "the case that failed last (--cache-clear forgets it)",
 }
+_SERVES = {
+    "default": "This code runs by default, on some platform.",
+    "fallback": "This code is a fallback, which only a setting turns on.",
+    "other-model": "This code serves another model, or another kind of device.",
+}
 
 
 def failure_message(result: Result) -> str:
@@ -55,7 +60,7 @@ def _title_and_body(result: Result) -> tuple[str, list[str]]:
 
 
 def _remarks(result: Result) -> list[str]:
-    remarks = []
+    remarks = [_SERVES[result.serves]] if result.serves else []
     if not result.repeats:
         remarks.append("It did not repeat in a fresh worker: a race, or state from earlier cases.")
     if result.is_control:

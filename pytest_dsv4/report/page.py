@@ -49,20 +49,21 @@ def _blocks(report: Report) -> Iterator[str]:
 
 
 def _grid(grid: layout.Grid, anchors: dict[int, str]) -> str:
-    def cell(result: Result | None) -> str:
-        if result is None:
+    def cell(clause: str, column: layout.Column) -> str:
+        if (result := grid.cells.get((clause, column))) is None:
             return "<td></td>"
-        text = escape(layout.cell(result))
+        text = escape(grid.cell(clause, column))
         if anchor := anchors.get(id(result)):
             style = "fails" if result.fails_run else "excused"
             return f'<td class="{style}"><a href="#{anchor}">{text}</a></td>'
         return f'<td class="{result.outcome}" title="{escape(result.detail)}">{text}</td>'
 
     rules = {result.clause: result.rule for result in grid.cells.values()}
-    head = "".join(f"<th>{escape(t)}<br>{escape(run)}</th>" for t, run in grid.columns)
+    names = (filter(None, (target, grid.serves[target], run)) for target, run in grid.columns)
+    head = "".join(f"<th>{'<br>'.join(map(escape, lines))}</th>" for lines in names)
     rows = "\n".join(
         f'<tr><td title="{escape(rules[clause])}">{escape(clause)}</td><td>{level}</td>'
-        + "".join(cell(grid.cells.get((clause, column))) for column in grid.columns)
+        + "".join(cell(clause, column) for column in grid.columns)
         + "</tr>"
         for clause, level in grid.levels.items()
     )

@@ -8,7 +8,7 @@ from typing import Any
 from pytest_dsv4.core.clauses import Level
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.pictures import Picture
-from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.targets import Device, Serves
 from pytest_dsv4.core.verdicts import Outcome
 
 
@@ -17,6 +17,7 @@ class Result:
     target: str
     clause: str
     level: Level
+    """The clause's, or `hardened` where this target's callers never send such input."""
     rule: str
     outcome: Outcome
     device: Device
@@ -68,6 +69,8 @@ class Result:
     """Those that the entry in the known-failures file excuses."""
     idle: bool = False
     """The target was given no work, so this alone does not count as having checked it."""
+    serves: Serves | None = None
+    """Whether an engine runs this code by default, by a setting, or for another model."""
 
     @property
     def contract(self) -> str:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import textwrap
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_dsv4.report import layout
@@ -31,6 +32,12 @@ def _sections(results: Sequence[Result], width: int) -> Iterator[str]:
         yield f"not run: {reason}"
         for clauses, targets in alike.items():
             yield from _wrapped(f"{clauses} on", targets, width)
+    unrun: dict[str, list[str]] = defaultdict(list)
+    for name, _, serves, reason in layout.unrun_targets(results):
+        unrun[reason].append(f"{name} ({serves})" if serves else name)
+    for reason, targets in unrun.items():
+        yield f"not run: {reason}"
+        yield from _wrapped("no clause ran on", targets, width, most=len(targets))
     for what, targets in layout.simulated(results).items():
         yield f"simulated: {what}"
         yield from _wrapped("for", targets, width)
@@ -38,7 +45,7 @@ def _sections(results: Sequence[Result], width: int) -> Iterator[str]:
 
 def _tables(grid: layout.Grid, width: int) -> Iterator[str]:
     """As many tables as it takes to fit the targets into `width`."""
-    labels = [["", "clause", "", *grid.levels], ["", "level", "", *grid.levels.values()]]
+    labels = [["", "clause", "", "", *grid.levels], ["", "level", "", "", *grid.levels.values()]]
 
     def lines(columns: Sequence[Sequence[str]]) -> list[str]:
         return aligned(zip(*labels, *columns, strict=True))
@@ -46,8 +53,8 @@ def _tables(grid: layout.Grid, width: int) -> Iterator[str]:
     columns: list[list[str]] = []
     for target, run in grid.columns:
         family, slash, name = target.rpartition("/")
-        cells = (layout.cell(grid.cells.get((clause, (target, run)))) for clause in grid.levels)
-        column = [family + slash, name, run, *cells]
+        cells = (grid.cell(clause, (target, run)) for clause in grid.levels)
+        column = [family + slash, name, grid.serves[target], run, *cells]
         if columns and max(map(len, lines([*columns, column]))) > width:
             yield from (*lines(columns), "")
             columns = []

@@ -30,9 +30,9 @@ def _uses(node, scope=""):
         nested = scope.endswith(")")  # a closure belongs to its function
         scope = scope if nested else f"{scope}.{node.name}".lstrip(".")
         scope += ")" * (isinstance(node, ast.FunctionDef) and not nested)
-    if isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript):
-        if name := _dotted(node.func.value):
-            yield name, scope.rstrip(")"), True
+    is_launch = isinstance(node, ast.Call) and isinstance(node.func, ast.Subscript)
+    if is_launch and (name := _dotted(node.func.value)):
+        yield name, scope.rstrip(")"), True
     if name := _dotted(node):
         yield name, scope.rstrip(")"), False
         return

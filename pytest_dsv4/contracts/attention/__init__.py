@@ -101,6 +101,10 @@ KERNEL = Kernel(
     later=(*_EXTRA, "out", "format", "extra_format"),
     keywords=AttentionKeywords,
     shapes_of=shapes_of,
+    shapes_in=lambda case: {
+        "heads": (case.given_heads,),
+        "k": tuple(one.k for one in case.caches.values()),
+    },
     rows="tokens",
     row_inputs=("indices", "lengths", "extra_indices", "extra_lengths"),
 )

@@ -287,7 +287,11 @@ def as_listed(*listed: AttentionCase) -> Callable[[Scope], Iterator[AttentionCas
 CHANGING = Batches(ANY_ROW, ANY_ROW, steps=(2, 3), dummy_first=True)
 
 STANDARD_CASES = {
-    "strides": Cases(Batches(BENIGN, strided=True, tokens=(2, 3, 8), cpu_tokens=(2,)), weight=0.25),
+    "strides": Cases(
+        Batches(BENIGN, strided=True, tokens=(2, 3, 8), cpu_tokens=(2,)),
+        weight=0.25,
+        sent_by="vLLM's `build_c128a_topk_metadata`, and SGLang's call of `swapab_attention`",
+    ),
     "no-tokens": Cases(Batches(full, tokens=(0,), cpu_tokens=(0,)), weight=0.1),
     "leaves-inputs": Cases(Batches(short, steps=(2,)), weight=0.25),
     "current-stream": Cases(Batches(BENIGN), weight=0.1),

@@ -64,6 +64,7 @@ KERNEL = Kernel(
     later=("block_size",),
     keywords=MetadataKeywords,
     shapes_of=shapes_of,
+    shapes_in=lambda case: {"compress_ratios": (case.compress_ratio,)},
     rows="tokens",
     exact=True,
 )

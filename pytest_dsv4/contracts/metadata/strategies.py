@@ -149,6 +149,7 @@ STANDARD_CASES = {
         Decodes(one(batches.filled, batches.ragged), tabled=True, gaps=(1, 3, 64)),
         weight=0.25,
         limits=[feature("block_table")],
+        sent_by="SGLang's `init_forward_metadata`, which reads the first columns of a wider table",
     ),
     "result-form": Cases(
         Decodes(one(batches.filled, batches.ragged, batches.any_depth), least_next_n=2), weight=0.5

@@ -171,6 +171,7 @@ STANDARD_CASES = {
         pinned=examples(replace(v4(Row("noise", 2), count=3), strides=Strides(row=512))),
         weight=1.5,
         limits=[strided],
+        level="hardened",
     ),
     "leaves-inputs": Cases(Batches(BENIGN, any_features=True), weight=0.5),
     "reused-buffers": Cases(

@@ -38,6 +38,7 @@ KERNEL = Kernel(
     later=("workspace", "next_n"),
     keywords=TopkKeywords,
     shapes_of=shapes_of,
+    shapes_in=lambda case: {"k": (case.k,)},
     row_inputs=("scores", "lengths", "row_starts", "page_table"),
 )
 CONTRACT = KERNEL.contract()

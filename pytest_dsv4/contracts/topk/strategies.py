@@ -246,10 +246,13 @@ STANDARD_CASES = {
     "strides": Cases(
         Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
         pinned=examples(Example(512, [Row(1001)] * 3, Layout(gap=2))),
+        sent_by="vLLM's `sparse_attn_indexer`. On ROCm a prefill's stride can be odd",
         weight=0.5,
     ),
     "huge-offsets": Cases(
-        FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)), weight=0.004
+        FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)),
+        weight=0.004,
+        sent_by="vLLM's `sparse_attn_indexer` for V4.1, above 2,048 decode rows",
     ),
     "leaves-inputs": Cases(
         Batches(rows.benign, min_widths=(4096, 0, 32768), any_features=True),

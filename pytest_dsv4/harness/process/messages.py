@@ -25,6 +25,8 @@ class Hardware:
     versions: dict[str, str]
     gpus: int = 0
     """How many are visible."""
+    platform: str | None = None
+    """The family for which engines choose their kernels, such as sm90 or rocm."""
 
 
 @dataclass(frozen=True)

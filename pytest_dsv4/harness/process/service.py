@@ -57,7 +57,9 @@ class Service:
         if self._device == "cpu" or not torch.cuda.is_available():
             return Hardware("cpu", f"{platform.machine()} CPU", versions)
         versions["cuda"] = str(torch.version.cuda)
-        return Hardware("cuda", torch.cuda.get_device_name(), versions, torch.cuda.device_count())
+        family = "rocm" if torch.version.hip else f"sm{torch.cuda.get_device_capability()[0]}0"
+        name, count = torch.cuda.get_device_name(), torch.cuda.device_count()
+        return Hardware("cuda", name, versions, count, family)
 
     def discover(self, source: str) -> Declared:
         self._prepare()
