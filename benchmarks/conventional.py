@@ -47,7 +47,7 @@ def _only(names: set[str], **inputs: object) -> dict[str, object]:
 
 def _topk(subject: Subject) -> None:
     k, page_size, dtypes = 512, 64, vars(subject.target.keywords)["dtypes"]
-    features = _alone_and_with_each(subject, "row_starts", "page_table")
+    features = _alone_and_with_each(subject, "row_starts", "page_table", "next_n")
     for rows, width, dtype, on in itertools.product((1, 4), (1024, 16384), dtypes, features):
         scores = torch.randn(rows, width).to(getattr(torch, dtype))
         starts = torch.arange(rows, dtype=torch.int32) * ("row_starts" in on) * 8
@@ -56,7 +56,10 @@ def _topk(subject: Subject) -> None:
         out = torch.zeros(rows, k, dtype=torch.int32)
         given = _only(on, row_starts=starts, page_table=table)
         given["page_size"] = page_size if "page_table" in on else None
-        _call(subject, scores=scores, lengths=lengths, out=out, k=k, max_seq_len=width, **given)
+        given["workspace"] = torch.zeros(2**20, dtype=torch.uint8)
+        given["lengths"] = lengths.view(1, rows) if "next_n" in on else lengths
+        given["next_n"] = rows if "next_n" in on else None
+        _call(subject, scores=scores, out=out, k=k, max_seq_len=width, **given)
         for row, (start, length) in enumerate(zip(starts.tolist(), lengths.tolist(), strict=True)):
             window, picks = scores[row, start : start + length], out[row][out[row] >= 0].long()
             if "page_table" in on:
@@ -71,7 +74,7 @@ def _metadata(subject: Subject) -> None:
     for requests, next_n, ratio in itertools.product((1, 4, 16), limits["next_n"], ratios):
         lengths = torch.randint(next_n, 8192, (requests,), dtype=torch.int32)
         starts = torch.arange(requests + 1, dtype=torch.int32) * next_n
-        table = torch.randint(1, 1000, (requests, 8), dtype=torch.int32)
+        table = torch.randint(1, 1000, (requests, 32), dtype=torch.int32)
         due = (lengths[:, None] - next_n + 1 + torch.arange(next_n)) // ratio
         tokens = dict.fromkeys(("num_tokens", "max_tokens"), requests * next_n)
         result = _call(
@@ -84,13 +87,16 @@ def _metadata(subject: Subject) -> None:
             max_requests=requests,
             compress_ratio=ratio,
             block_table=table,
-            block_table_width=8,
+            block_table_width=32,
+            block_size=256,
             **tokens,
         )
         contexts, rows = result if isinstance(result, DecodeMetadata) else (result, None)
         assert contexts.flatten().tolist() == due.flatten().tolist()
         if rows is not None:
-            assert_close(rows, table.repeat_interleave(len(rows) // requests, 0))
+            each = len(rows) // requests
+            used = (256 * torch.arange(32) < lengths[:, None]).repeat_interleave(each, 0)
+            assert_close(rows[used], table.repeat_interleave(each, 0)[used])
 
 
 def _gate(subject: Subject) -> None:
@@ -107,7 +113,9 @@ def _gate(subject: Subject) -> None:
 
 
 def _router(subject: Subject) -> None:
-    features = _alone_and_with_each(subject, "live_rows", "packed")
+    features = _alone_and_with_each(subject, "live_rows", "packed", "hash_table")
+    if "bias" not in subject.target.inputs:
+        features = [{*on, "hash_table"} for on in features]
     dtypes, shapes = (torch.float32, torch.bfloat16), ((384, 6), (256, 6), (128, 3))
     for rows, (experts, top_k), dtype, on in itertools.product(
         (1, 16, 64), shapes, dtypes, features
@@ -116,9 +124,12 @@ def _router(subject: Subject) -> None:
         live = rows // 2 if "live_rows" in on else rows
         packed = torch.zeros(rows, top_k, dtype=torch.int32)
         given = _only(on, live_rows=torch.tensor(live, dtype=torch.int32), packed=packed)
+        table, tokens = torch.rand(100, experts).argsort()[:, :top_k], torch.randint(100, (rows,))
+        if "hash_table" in on:
+            given.update(hash_table=table.int().contiguous(), token_ids=tokens.int())
         weights, ids = _call(subject, logits=logits, bias=bias, top_k=top_k, scale=1.5, **given)
         scores = torch.nn.functional.softplus(logits[:live].float()).sqrt()
-        due = (scores + bias).topk(top_k).indices
+        due = table[tokens[:live]] if "hash_table" in on else (scores + bias).topk(top_k).indices
         assert_close(ids[:live].sort().values.long(), due.sort().values)
         chosen = scores.gather(1, ids[:live].long())
         shares = 1.5 * chosen / chosen.sum(1, keepdim=True)
@@ -149,7 +160,7 @@ def _dispatch(subject: Subject) -> None:
 
 def _attention(subject: Subject) -> None:
     tokens, slots, page_size, scale = 2, 1024, 64, 512**-0.5
-    features = _alone_and_with_each(subject, "lengths", "sink", "paged_kv")
+    features = _alone_and_with_each(subject, "lengths", "sink", "paged_kv", "extra_paged_kv")
     for heads, k, on in itertools.product((16, 64), (128, 512), features):
         q, codes = torch.randn(tokens, heads, 512), torch.randn(slots, 512).to(torch.float8_e4m3fn)
         q, kv = q.bfloat16(), codes.bfloat16()
@@ -165,9 +176,17 @@ def _attention(subject: Subject) -> None:
             given["kv"] = kv
         if "lengths" not in on:
             indices[1, k // 2 :] = -1
-        out = _call(subject, q=q, indices=indices, scale=scale, **given)
+        extra_indices = torch.rand(tokens, slots).argsort()[:, : 128 * ("extra_paged_kv" in on)]
+        if "extra_paged_kv" in on:
+            given.update(
+                extra_paged_kv=given["paged_kv"], extra_indices=extra_indices.int().contiguous()
+            )
+            given.update(_only(on, extra_lengths=torch.full_like(lengths, 128)))
+        out = torch.zeros_like(q)
+        returned = _call(subject, q=q, indices=indices, scale=scale, out=out, **given)
+        out = out if "out" in subject.target.inputs else returned
         for token, length in enumerate(lengths.tolist()):
-            keys = kv[indices[token, :length].long()].float()
+            keys = kv[torch.cat((indices[token, :length], extra_indices[token]))].float()
             extra = sink if "sink" in on else torch.full_like(sink, -torch.inf)
             shares = torch.cat((q[token].float() @ keys.T * scale, extra[:, None]), 1).softmax(1)
             assert_close(out[token].float(), shares[:, :-1] @ keys, rtol=2e-2, atol=2e-2)
