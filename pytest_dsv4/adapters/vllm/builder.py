@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import contextlib
-import dataclasses
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -13,16 +11,14 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE, simulation
+from pytest_dsv4.adapters.vllm.runner import INDEXER, Runner, default_builder
 from pytest_dsv4.contracts.metadata.cases import BLOCK_SIZE, MAX_NEXT_N
-from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 from pytest_dsv4.core.records import DecodeMetadata
 
-_INDEXER = "vllm.v1.attention.backends.mla.indexer"
-
 
 @dataclass(frozen=True)
-class _Path:
+class Path:
     name: str
     sm: int
     flattens: bool | None
@@ -38,12 +34,14 @@ class _Path:
 # These two paths take their depth from a live request, so a batch with none is not theirs.
 _UNIFORM = {"ragged": False, "idle_batches": False}
 _PATHS = (
-    _Path("native", 90, False, False, _UNIFORM),
+    Path("native", 90, False, False, _UNIFORM),
     # Any padding sends a batch on to the next path.
-    _Path("uniform", 90, True, False, {**_UNIFORM, "token_padding": False, "pad_length": None}),
-    _Path("flattened", 90, True, True, {}, last_unclaimed="0.28.0"),
-    _Path("sm100", 100, None, True, {}, "0.27.1", "0.27.1"),
+    Path("uniform", 90, True, False, {**_UNIFORM, "token_padding": False, "pad_length": None}),
+    # The claims are for adaptive verification. V4.1's subclasses run these two paths without it.
+    Path("flattened", 90, True, True, {}, last_unclaimed="0.28.0"),
+    Path("sm100", 100, None, True, {}, "0.27.1", "0.27.1"),
 )
+_BLOCK_SIZES = (BLOCK_SIZE, 64, 128) if RELEASE.is_after("0.29.0") else (BLOCK_SIZE,)
 
 
 def builder_targets(
@@ -53,40 +51,38 @@ def builder_targets(
 
     `backend` is the attention backend that makes claims for it; by default, vLLM's indexer's.
     """
-    return [_declare(path, _Engine(path, builder, backend), prefix) for path in _PATHS]
+
+    def classes(block_size: int) -> tuple[Any, Any]:
+        name = "DeepseekV4" if block_size == BLOCK_SIZE else "DeepseekV41"
+        chosen = backend or locate(f"{name}IndexerBackend", INDEXER)
+        return builder or chosen.get_builder_cls(), chosen  # type: ignore[union-attr]
+
+    # What vLLM's own builder has and claims follows from its release. A subclass may differ.
+    is_vllms = builder is backend is None
+    return [_declare(Engine(path, classes), prefix, is_vllms) for path in _PATHS]
 
 
-class _Engine:
+@dataclass(frozen=True)
+class Engine:
     """One builder class, on the simulated architecture of one path."""
 
-    def __init__(self, path: _Path, builder: type | None, backend: type | None) -> None:
-        self.path, self._builder, self._backend = path, builder, backend
-        # What vLLM's own builder has and claims follows from its release. A subclass may differ.
-        self._is_vllms = builder is backend is None
+    path: Path
+    classes: Callable[[int], tuple[Any, Any]]
+    """The builder and its backend, for a block size."""
 
-    def classes(self) -> tuple[Any, Any]:
-        return (
-            self._builder or locate("DeepseekV32IndexerMetadataBuilder", _INDEXER),
-            self._backend or locate("DeepseekV32IndexerBackend", _INDEXER),
-        )
-
-    def simulated(self) -> contextlib.AbstractContextManager[None]:
-        return simulation.as_architecture(self.path.sm, *self.classes())
-
-    def build(
-        self, next_n: int, requests: int, tokens: int, ratio: int, width: int, device: torch.device
-    ) -> Any:
-        config = simulation.config(next_n, requests, tokens, width * BLOCK_SIZE, self.path.adaptive)
-        spec = locate("MLAAttentionSpec", "vllm.v1.kv_cache_interface")
-        fields = {field.name for field in dataclasses.fields(spec)}
-        compression = {
-            "tokens_per_state" if "tokens_per_state" in fields else "compress_ratio": ratio
-        }
-        cache = spec(
-            block_size=BLOCK_SIZE, num_kv_heads=1, head_size=132, dtype=torch.uint8, **compression
-        )
-        with self.simulated():
-            return self.classes()[0](cache, ["indexer"], config, device, block_table_width=width)
+    def start(
+        self,
+        next_n: int,
+        requests: int,
+        tokens: int,
+        ratio: int,
+        width: int,
+        block_size: int,
+        device: torch.device,
+    ) -> Runner:
+        config = simulation.config(next_n, requests, tokens, width * block_size, self.path.adaptive)
+        classes, sm = self.classes(block_size), self.path.sm
+        return Runner(classes, sm, config, block_size, ratio, device, block_table_width=width)
 
     def takes_its_path(self, builder: Any) -> bool:
         if not hasattr(builder, "use_flattening"):
@@ -96,42 +92,18 @@ class _Engine:
             return bool(varlen)
         return not varlen and builder.use_flattening == self.path.flattens
 
-    def promised(self) -> dict[str, object]:
-        last = self.path.last_unclaimed
-        holds = self._is_vllms and last and RELEASE.is_after(last)
-        return {"device_query_lengths": True, "varlen_graphs": True} if holds else {}
 
-    def observed(self) -> dict[str, object]:
-        """The depths at which the builder takes this path, and what the engine claims for it."""
-        cpu = torch.device("cpu")
-        built = {n: self.build(n, 1, n, 1, 1, cpu) for n in range(1, MAX_NEXT_N + 1)}
-        built = {n: builder for n, builder in built.items() if self.takes_its_path(builder)}
-        if not built:
-            if self._is_vllms and RELEASE.is_after(self.path.last_without):
-                raise AdapterError(f"the builder no longer takes its {self.path.name} path")
-            return {"unavailable": f"this builder has no {self.path.name} path"}
-        keywords: dict[str, object] = {"next_n": tuple(built)}
-        if self.path.adaptive and max(built) > 1 and not self.promised():
-            deepest, (builder, backend) = built[max(built)], self.classes()
-            with self.simulated():
-                claim = getattr(backend, "supports_device_cpu_query_lens_mismatch", lambda: False)
-                support = builder.get_cudagraph_support(deepest.vllm_config, deepest.kv_cache_spec)
-                varlen = support.name == "ALWAYS"
-                keywords.update(device_query_lengths=bool(claim()), varlen_graphs=varlen)
-            if not varlen:  # the runner pads only for a graph, and a live request picks that
-                keywords.update(bucket_padding=False, idle_batches=False)
-        return keywords
+def decode_rows(built: Any) -> DecodeMetadata:
+    return DecodeMetadata(built.decode.seq_lens, built.decode.block_table)
 
 
-def _declare(path: _Path, engine: _Engine, prefix: str) -> type:
-    problem: AdapterError | None = None
-    try:
-        observed = engine.observed()
-    except Exception as cause:  # each clause then fails with this, and other contracts still run
-        observed = {}
-        problem = AdapterError(
-            f"vLLM's builder could not be set up: {type(cause).__name__}: {cause}"
-        )
+def path_target(
+    engine: Engine,
+    read: Callable[[Any], DecodeMetadata] = decode_rows,
+    problem: AdapterError | None = None,
+    **keywords: object,
+) -> type:
+    """`read` takes what the builder returns, and gives what the indexer's kernels get."""
 
     class Builder:
         def __init__(
@@ -141,13 +113,15 @@ def _declare(path: _Path, engine: _Engine, prefix: str) -> type:
             max_tokens: int,
             compress_ratio: int,
             block_table_width: int,
+            block_size: int,
             device: torch.device,
         ) -> None:
             if problem:
                 raise problem
             sizes = (next_n, max_requests, max_tokens, compress_ratio, block_table_width)
-            self._builder = engine.build(*sizes, device)
-            self._slots = torch.zeros(max_tokens, dtype=torch.int64, device=device)
+            self._runner = engine.start(*sizes, block_size, device)
+            if not engine.takes_its_path(self._runner.builder):
+                raise AdapterError(f"the builder no longer takes its {engine.path.name} path")
 
         def plan(
             self,
@@ -158,35 +132,63 @@ def _declare(path: _Path, engine: _Engine, prefix: str) -> type:
             max_query_len: int,
             block_table: Tensor,
         ) -> None:
-            common = locate("CommonAttentionMetadata", "vllm.v1.attention.backend")(
-                query_start_loc=query_start_loc,
-                query_start_loc_cpu=query_start_loc_cpu,
-                seq_lens=seq_lens,
-                num_reqs=len(seq_lens),
-                num_actual_tokens=num_tokens,
-                max_query_len=max_query_len,
-                max_seq_len=max(seq_lens.tolist(), default=0),
-                block_table_tensor=block_table,
-                slot_mapping=self._slots[:num_tokens],
+            starts = (query_start_loc, query_start_loc_cpu)
+            self._built = self._runner.build(
+                seq_lens, *starts, num_tokens, max_query_len, block_table
             )
-            with engine.simulated():
-                decode = self._builder.build(0, common).decode
-            self._built = DecodeMetadata(seq_lens[:0])
-            if decode is not None:
-                self._built = DecodeMetadata(decode.seq_lens, decode.block_table)
 
-        def __call__(self) -> DecodeMetadata:
-            return self._built
+        def __call__(self, seq_lens: Tensor) -> DecodeMetadata:
+            return DecodeMetadata(seq_lens[:0]) if self._built.decode is None else read(self._built)
 
-    return target(
-        "metadata",
-        name=f"{prefix}/{path.name}",
-        version=str(RELEASE),
-        path=f"the indexer's metadata builder, {path.name} path",
-        simulated=f"vLLM chose its path as SM{path.sm}, and DeepGEMM's schedule was left empty",
+    sm = engine.path.sm
+    return default_builder(
+        simulated=f"vLLM chose its path as SM{sm}, and DeepGEMM's schedule was left empty",
         requires="block_table",
-        compress_ratios=(1, 2, 4),
-        **path.limits,
-        **engine.promised(),
-        **observed,
+        **engine.path.limits,
+        **keywords,
     )(Builder)
+
+
+def _observed(engine: Engine, is_vllms: bool, promised: bool) -> dict[str, object]:
+    """The depths at which the builder takes this path, and what the engine claims for it."""
+    path, cpu = engine.path, torch.device("cpu")
+    runners = {n: engine.start(n, 1, n, 1, 1, BLOCK_SIZE, cpu) for n in range(1, MAX_NEXT_N + 1)}
+    depths = tuple(n for n, runner in runners.items() if engine.takes_its_path(runner.builder))
+    if not depths:
+        if is_vllms and RELEASE.is_after(path.last_without):
+            raise AdapterError(f"the builder no longer takes its {path.name} path")
+        return {"unavailable": f"this builder has no {path.name} path"}
+    keywords: dict[str, object] = {"next_n": depths}
+    if path.adaptive and max(depths) > 1 and not promised:
+        runner, (builder, backend) = runners[max(depths)], engine.classes(BLOCK_SIZE)
+        with runner.simulated():
+            claim = getattr(backend, "supports_device_cpu_query_lens_mismatch", lambda: False)
+            deepest = runner.builder
+            support = builder.get_cudagraph_support(deepest.vllm_config, deepest.kv_cache_spec)
+            varlen = support.name == "ALWAYS"
+            keywords.update(device_query_lengths=bool(claim()), varlen_graphs=varlen)
+        if not varlen:  # the runner pads only for a graph, and a live request picks that
+            keywords.update(bucket_padding=False, idle_batches=False)
+    return keywords
+
+
+def _declare(engine: Engine, prefix: str, is_vllms: bool) -> type:
+    path, problem = engine.path, None
+    promised = bool(is_vllms and path.last_unclaimed and RELEASE.is_after(path.last_unclaimed))
+    keywords: dict[str, object] = {"device_query_lengths": promised, "varlen_graphs": promised}
+    try:
+        keywords.update(_observed(engine, is_vllms, promised))
+    except Exception as cause:  # each clause then fails with this, and other contracts still run
+        problem = AdapterError(
+            f"vLLM's builder could not be set up: {type(cause).__name__}: {cause}"
+        )
+    return path_target(
+        engine,
+        decode_rows,
+        problem,
+        name=f"{prefix}/{path.name}",
+        path=f"the indexer's metadata builder, {path.name} path",
+        compress_ratios=(1, 2, 4),
+        block_sizes=_BLOCK_SIZES,
+        **keywords,
+    )

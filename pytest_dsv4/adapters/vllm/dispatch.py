@@ -15,6 +15,7 @@ from pytest_dsv4.core.declaring import target
     name="vllm/sm120-probe",
     version=str(RELEASE),
     path="has_flashinfer_sparse_mla_sm120_config",
+    serves="default",
     simulated="vLLM was told that FlashInfer's kernels are installed",
     unavailable=RELEASE.lacks("probe of FlashInfer's SM120 table", "0.27.1"),
 )

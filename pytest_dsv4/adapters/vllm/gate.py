@@ -47,6 +47,7 @@ def _weakest_support(groups: Sequence[StandIn]) -> Any:
     name="vllm/gate",
     version=str(RELEASE),
     path="maybe_create_adaptive_verification_manager",
+    serves="fallback",  # adaptive verification is off by default
     simulated="the backends, and the manager that the gate creates, were stand-ins",
     bounded_graphs=RELEASE.is_after("0.30.0"),
     unavailable=RELEASE.lacks("adaptive verification", "0.27.1"),

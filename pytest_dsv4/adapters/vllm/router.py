@@ -17,8 +17,10 @@ _vllm_router = functools.partial(
     target,
     "router",
     version=str(RELEASE),
+    serves="default",
     contiguous=True,
     bias_dtypes="float32",
+    id_dtypes="int32",
     ties="lowest",
     repeatable=True,
 )
@@ -40,18 +42,27 @@ class _WithPaddingMask:
     path="torch.ops._moe_C.topk_softplus_sqrt",
     devices="cuda",
     experts=(128, 256, 384),
-    features=["live_rows"] * RELEASE.is_after("0.26.0"),
+    index_dtypes="int32",  # the table's type, to which its caller casts the tokens
+    features=["hash_table"] + ["live_rows"] * RELEASE.is_after("0.26.0"),
+    hardened="router.bfloat16",  # the gate gives float32
 )
 class Cuda(_WithPaddingMask):
     def __call__(
-        self, logits: Tensor, bias: Tensor, top_k: int, scale: float
+        self,
+        logits: Tensor,
+        bias: Tensor,
+        top_k: int,
+        scale: float,
+        token_ids: Tensor | None,
+        hash_table: Tensor | None,
     ) -> tuple[Tensor, Tensor]:
         route = operator("topk_softplus_sqrt", "_moe_C")
         weights = logits.new_empty((len(logits), top_k), dtype=torch.float32)
         ids, sources = (torch.empty_like(weights, dtype=torch.int32) for _ in range(2))
         takes_mask = "is_padding" in str(route.default._schema)
         mask = [self.is_padding] * takes_mask
-        route(weights, ids, sources, logits, True, scale, bias, None, None, *mask)
+        steering = bias if hash_table is None else None  # a layer has one or the other
+        route(weights, ids, sources, logits, True, scale, steering, token_ids, hash_table, *mask)
         return weights, ids
 
 
@@ -75,6 +86,7 @@ class Triton(_WithPaddingMask):
     name="vllm/router-triton",
     version=str(RELEASE),
     path="fused_moe.router.dsv4_topk, with CudaPlatform.is_arch_support_pdl",
+    serves="default",
     experts=(256, 384),
     top_k=6,
     pdl_from_sm90=True,

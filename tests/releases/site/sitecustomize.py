@@ -2,6 +2,8 @@
 
 Each of these packages, if absent, becomes an empty stand-in, but only when the engine's own module
 imports it: libraries that merely probe for it must still find it absent.
+
+A package that would import a whole model is left empty, so that its modules import alone.
 """
 
 import importlib.machinery
@@ -12,6 +14,11 @@ PACKAGES = {
     "sglang": ("compressed_tensors", "gguf", "sentencepiece", "sgl_kernel", "torchvision"),
     "vllm": ("vllm.vllm_flash_attn._vllm_fa2_C",),
 }
+EMPTIED = (
+    "vllm.models.deepseek_v4",
+    "vllm.models.deepseek_v41",
+    "vllm.models.deepseek_v41.nvidia.specialized_decode",
+)
 
 
 class Anything(type):
@@ -48,4 +55,19 @@ class Finder:
         pass
 
 
-sys.meta_path.append(Finder())
+class Emptier:
+    def find_spec(self, name, path, target=None):
+        spec = name in EMPTIED and importlib.machinery.PathFinder.find_spec(name, path)
+        if not spec:
+            return None
+        spec.loader = self
+        return spec
+
+    def create_module(self, spec):
+        return None
+
+    def exec_module(self, module):
+        pass
+
+
+sys.meta_path[:] = [Emptier(), *sys.meta_path, Finder()]
