@@ -12,6 +12,7 @@ from pytest_dsv4.core.declaring import target
     name="flashinfer/sm120-table",
     version=str(RELEASE),
     path="the reference reader, on the installed table",
+    serves="default",
     stubs=False,
 )
 def sm120_table(num_heads: int, num_tokens: int, topk: int) -> bool:

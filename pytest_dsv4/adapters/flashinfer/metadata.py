@@ -24,6 +24,7 @@ _WIDTH = 2**20
     version=str(RELEASE),
     path="top_k_varlen's radix_cutlass backend, up to its launch",
     simulated="FlashInfer's top-k kernel was not launched",
+    serves="other-model",
     compress_ratios=(1, 4),
     unavailable=RELEASE.lacks("top_k_varlen", "0.6.17"),
 )

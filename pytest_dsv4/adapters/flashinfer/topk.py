@@ -13,7 +13,9 @@ from pytest_dsv4.core.declaring import target
 
 _RAGGED = ("top_k_ragged_transform", "flashinfer.topk")
 _PAGED = ("top_k_page_table_transform", "flashinfer.topk")
-_flashinfer_target = functools.partial(target, "topk", version=str(RELEASE), devices="cuda")
+_flashinfer_target = functools.partial(
+    target, "topk", version=str(RELEASE), devices="cuda", serves="other-model"
+)
 
 # `tie_break` promises the set and `deterministic` the order.
 _STRICT = {"deterministic": True, "tie_break": 1, "dsa_graph_safe": True}
@@ -57,6 +59,7 @@ class RaggedDeterministic(_Ragged):
 @_flashinfer_target(
     name="flashinfer/page-table",
     path="top_k_page_table_transform",
+    serves="fallback",
     requires="page_table",
     features=("row_starts",) if _HAS_PAGE_SIZE else (),
     page_sizes=None if _HAS_PAGE_SIZE else 1,

@@ -1,25 +1,20 @@
-"""SGLang's fallbacks for sparse attention on SM120, which run anywhere."""
+"""What SGLang's attention on paged caches shares: a window cache, and at times a compressed one."""
 
 from __future__ import annotations
 
 import functools
+from typing import Any
 
 from torch import Tensor
 
-from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import RELEASE
 from pytest_dsv4.core.declaring import target
 
-_PACKAGES = ("sglang.kernels.ops.attention", "sglang.srt.layers.attention")
-_sglang_target = functools.partial(target, "attention", version=str(RELEASE))
+attention_target = functools.partial(target, "attention", version=str(RELEASE), serves="default")
 
 
-class _Fallback:
-    module: str
-    function: str
-
-    def __init__(self) -> None:
-        self._attend = locate(self.function, *(f"{p}.{self.module}" for p in _PACKAGES))
+class Paged:
+    """Gives `attend` FlashMLA's keywords, which is how SGLang's backend holds these tensors."""
 
     def __call__(
         self,
@@ -29,20 +24,24 @@ class _Fallback:
         scale: float,
         lengths: Tensor | None,
         sink: Tensor | None,
+        extra_paged_kv: Tensor | None,
+        extra_indices: Tensor | None,
+        extra_lengths: Tensor | None,
     ) -> Tensor:
-        out: Tensor = self._attend(
-            q[:, None], paged_kv, indices[:, None], lengths, sink, q.shape[2], scale
-        )[0]
+        out = self.attend(
+            q=q[:, None],
+            k_cache=paged_kv,
+            indices=indices[:, None],
+            topk_length=lengths,
+            attn_sink=sink,
+            head_dim_v=q.shape[2],
+            softmax_scale=scale,
+            extra_k_cache=extra_paged_kv,
+            extra_indices_in_kvcache=None if extra_indices is None else extra_indices[:, None],
+            extra_topk_length=extra_lengths,
+        )
         return out[:, 0]
 
-
-@_sglang_target(name="sglang/attention-torch", path="flash_mla_sm120._sm120_sparse_decode_fwd")
-class Torch(_Fallback):
-    module, function = "flash_mla_sm120", "_sm120_sparse_decode_fwd"
-
-
-@_sglang_target(
-    name="sglang/attention-triton", path="flash_mla_sm120_triton.flash_mla_sparse_decode_triton"
-)
-class Triton(_Fallback):
-    module, function = "flash_mla_sm120_triton", "flash_mla_sparse_decode_triton"
+    def attend(self, **call: Any) -> Tensor:
+        """[tokens, 1, heads, 512]"""
+        raise NotImplementedError

@@ -14,6 +14,7 @@ _PROBE = "flashinfer_dsv4_decode_supports_num_heads"
     name="sglang/sm120-probe",
     version=str(RELEASE),
     path=_PROBE,
+    serves="default",
     reads_once=True,
     unavailable=RELEASE.lacks("probe of FlashInfer's SM120 table", "0.5.19"),
 )

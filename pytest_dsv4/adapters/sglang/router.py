@@ -1,4 +1,4 @@
-"""SGLang's two routers: the Triton kernel, and the CUDA one with a warp for each row."""
+"""SGLang's routers by score: the Triton kernel, the CUDA one, and V4.1's torch code for images."""
 
 from __future__ import annotations
 
@@ -6,13 +6,15 @@ import contextlib
 import functools
 import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import Any
 from unittest import mock
 
+import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.sglang import RELEASE
+from pytest_dsv4.adapters.sglang import RELEASE, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.architecture import dispatching_as
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
@@ -54,9 +56,10 @@ def _on_the_triton_path() -> Iterator[None]:
         yield
 
 
-_sglang_router = functools.partial(
-    target, "router", version=str(RELEASE), ties="lowest", repeatable=True
+default_router = functools.partial(
+    target, "router", version=str(RELEASE), serves="default", id_dtypes="int32"
 )
+_sglang_router = functools.partial(default_router, ties="lowest", repeatable=True)
 _triton_router = functools.partial(
     _sglang_router,
     features=[*_OPTIONS] * _SERVES_V41,
@@ -99,6 +102,7 @@ class TritonLog1p(Triton):
     experts=(128, 256, 384),
     views="row-stride",
     alignment=32,
+    hardened="router.bfloat16",  # on CUDA the logits and the bias are fp32
     produced_bias=True,
     unavailable=RELEASE.lacks("warp router", "0.5.23"),
 )
@@ -116,11 +120,33 @@ def warp(
     return _route(route, logits, bias, top_k, scale=scale, live_rows=live_rows, packed=packed)
 
 
+@default_router(
+    name="sglang/router-vision",
+    path="vl_routing.vision_topk, on its torch branch, for tokens that are no image's",
+    devices="cpu",  # on CUDA it calls the gate
+    unavailable=SINCE_1_0_1,
+)
+def vision(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    config = locate("TopKConfig", "sglang.srt.layers.moe.topk")(
+        top_k, routed_scaling_factor=scale, apply_routed_scaling_factor_on_output=True
+    )
+    layer = SimpleNamespace(
+        layer_id=0,
+        config=SimpleNamespace(image_token_id=1),
+        gate=SimpleNamespace(e_score_correction_bias=bias, e_score_correction_bias_vl=-bias),
+        topk=SimpleNamespace(topk_config=config, routing_inputs=lambda: (None, None)),
+    )
+    tokens = torch.zeros(len(logits), dtype=torch.int64, device=logits.device)
+    routed = locate("vision_topk", "sglang.srt.multimodal.dsv41.vl_routing")(layer, logits, tokens)
+    return routed.topk_weights, routed.topk_ids
+
+
 @target(
     "launch",
     name="sglang/router-triton",
     version=str(RELEASE),
     path="moe_fused_gate, on its Triton kernel",
+    serves="fallback",  # wherever there is PDL, the gate prefers the warp router
     pdl_from_sm90=True,
     sm103_exemption=_SERVES_V41,
 )
