@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import simulation
+from pytest_dsv4.adapters.vllm import RELEASE, simulation
 from pytest_dsv4.adapters.vllm.runner import INDEXER, Runner, default_builder
 from pytest_dsv4.contracts.metadata.cases import BLOCK_SIZE, MAX_CONTEXT
 
@@ -92,5 +92,6 @@ ratio_128 = _mixed_target(
     name="vllm/ratio-128",
     path="DeepseekV4FlashMLAMetadataBuilder, and the entries that it lists at ratio 128",
     simulated="vLLM chose its path as SM90",
+    devices=("cpu", "cuda") if RELEASE.is_after("0.27.1") else "cuda",  # it used to pin memory
     compress_ratios=128,
 )
