@@ -69,6 +69,7 @@ def expand_prefill(
     name="sglang/expand-uniform",
     path="DeepseekV4AttnBackend.expand_extend_with_same_length",
     pad_length=1,
+    unavailable=SINCE_1_0_1,
 )
 class ExpandUniform:
     backend = ("DeepseekV4AttnBackend", BACKEND)
@@ -119,7 +120,7 @@ class DsparkRefresh:
         self._captured = torch.zeros(3, max_tokens, dtype=torch.int32, device=device)
 
     def __call__(self, seq_lens: Tensor, next_n: int, num_tokens: int) -> Tensor:
-        contexts, positions, pages = self._captured[:, :num_tokens]
+        contexts, positions, pages = self._captured[:, :num_tokens].unbind()
         locate("refresh_dspark_draft_block_metadata_inplace", *KERNELS)(
             req_to_token=self._pool,
             req_pool_indices=_pool_rows(seq_lens),
