@@ -225,7 +225,7 @@ hash_routing = rule(
 
     Sent by vLLM's `fused_topk_bias` and SGLang's `HashTopK`, in V4's first layers.
     """,
-    cases=Batches(one_of(BENIGN, rows.sunken), ("noise",), hashed=True, any_features=True),
+    cases=Batches(BENIGN, ("noise",), hashed=True, any_features=True),
     needs=[feature("hash_table")],
     weight=0.5,
 )

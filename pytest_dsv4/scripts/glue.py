@@ -65,9 +65,10 @@ class _Resolver(ast.NodeTransformer):
         self._imports: list[str] = []
 
     def visit_FunctionDef(self, node: ast.FunctionDef) -> ast.AST:
+        outer, self._imports = self._imports, []
         self.generic_visit(node)
         node.body[:0] = ast.parse("\n".join(dict.fromkeys(self._imports))).body
-        self._imports = []
+        self._imports = outer
         return node
 
     def visit_Call(self, node: ast.Call) -> ast.AST:

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.flashinfer import RELEASE
-from pytest_dsv4.adapters.flashinfer.hardware import only_on
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.core.declaring import target
 
@@ -34,7 +34,8 @@ def _workspace(device: torch.device) -> Tensor:
     serves="default",
     requires=("lengths", "extra_lengths"),
     **SM120_LIMITS,
-    **only_on(12, lacking=RELEASE.lacks("SM120 attention for any page size", "0.7.5")),
+    devices="cuda",
+    unavailable=RELEASE.lacks("SM120 attention for any page size", "0.7.5") or only_on(12),
 )
 def sm120_decode(
     q: Tensor,

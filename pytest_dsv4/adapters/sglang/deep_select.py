@@ -7,7 +7,7 @@ import functools
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.flashinfer.hardware import only_on
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import OPS, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.topk import NO_NAN_OR_MASK, topk_target
@@ -17,7 +17,8 @@ _deep_select_target = functools.partial(
     topk_target,
     alignment=128,  # it refuses any other row stride
     hardened=NO_NAN_OR_MASK,
-    **only_on(9, 10, lacking=SINCE_1_0_1),
+    devices="cuda",
+    unavailable=SINCE_1_0_1 or only_on(9, 10),
 )
 _paged_target = functools.partial(
     _deep_select_target,

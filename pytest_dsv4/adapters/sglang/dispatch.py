@@ -16,6 +16,8 @@ _PROBE = "flashinfer_dsv4_decode_supports_num_heads"
     path=_PROBE,
     serves="default",
     reads_once=True,
+    # It pins a later FlashInfer.
+    hardened=["dispatch.contains-envelope"] * RELEASE.is_after("1.0.0"),
     unavailable=RELEASE.lacks("probe of FlashInfer's SM120 table", "0.5.19"),
 )
 def sm120_probe(num_heads: int, num_tokens: int) -> bool:

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from pytest_dsv4.adapters.flashinfer.hardware import only_on
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import OPS, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.attention import Paged, attention_target
@@ -19,7 +19,8 @@ _SCHEDULER = f"{OPS}.dsv4.flashmla_sched_meta"
 _flashmla_target = functools.partial(
     attention_target,
     heads=(64, 128),  # it refuses any other count
-    **only_on(9, 10, lacking=SINCE_1_0_1),
+    devices="cuda",
+    unavailable=SINCE_1_0_1 or only_on(9, 10),
 )
 _decode_target = functools.partial(
     _flashmla_target,

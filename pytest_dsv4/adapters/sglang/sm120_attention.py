@@ -7,7 +7,7 @@ from typing import Any
 from torch import Tensor
 
 from pytest_dsv4.adapters.flashinfer.attention import SM120_LIMITS
-from pytest_dsv4.adapters.flashinfer.hardware import only_on
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import LAYERS, OPS, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.attention import Paged, attention_target
@@ -53,7 +53,8 @@ class Triton(_Fallback):
     page_sizes=(256, 64, 128),  # it asserts whole pages of 64
     extra_page_sizes=(64, 2, 256, 128),
     **SM120_LIMITS,
-    **only_on(12, lacking=SINCE_1_0_1),
+    devices="cuda",
+    unavailable=SINCE_1_0_1 or only_on(12),
 )
 class FlashInfer(Paged):
     def attend(self, **call: Any) -> Tensor:

@@ -7,7 +7,7 @@ from unittest import mock
 
 from torch import Tensor
 
-from pytest_dsv4.adapters.flashinfer.hardware import only_on
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import OPS, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.attention import Paged, attention_target
@@ -24,7 +24,8 @@ _MODULE = f"{OPS}.dsv4.decode_attention_sm100"
     heads=(16, 32),
     max_rows=40,
     empty_batches=False,
-    **only_on(10, lacking=SINCE_1_0_1),
+    devices="cuda",
+    unavailable=SINCE_1_0_1 or only_on(10),
 )
 class SwapAB(Paged):
     def attend(self, **call: Any) -> Tensor:

@@ -7,9 +7,9 @@ import functools
 import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.hardware import MAJOR, only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE
-from pytest_dsv4.adapters.vllm.hardware import MAJOR, only_on
 from pytest_dsv4.core.declaring import target
 
 _FLASHMLA = "vllm.third_party.flashmla.flash_mla_interface"
@@ -31,6 +31,8 @@ default_attention = functools.partial(
     version=str(RELEASE),
     path="xpu_mla_sparse.triton_bf16_mla_sparse_interface",
     serves="other-model",
+    # An XPU's memory holds no cache of 4 GiB for each layer, and V4 gathers at most 1.1 GiB.
+    hardened=("attention.huge-offsets", "attention.nan-heads"),
     features=["sink"] * RELEASE.is_after("0.34.0"),
 )
 def triton_kernel(

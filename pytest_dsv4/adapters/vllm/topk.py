@@ -8,9 +8,9 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE
-from pytest_dsv4.adapters.vllm.hardware import only_on
 from pytest_dsv4.adapters.vllm.library import operator
 from pytest_dsv4.contracts.topk.cases import WORKSPACE_BYTES
 from pytest_dsv4.core.declaring import target

@@ -10,10 +10,10 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.adapters.vllm.builder import Engine, Path, path_target
-from pytest_dsv4.adapters.vllm.hardware import only_on
 from pytest_dsv4.adapters.vllm.runner import default_builder
 from pytest_dsv4.core.records import DecodeMetadata
 

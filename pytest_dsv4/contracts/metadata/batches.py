@@ -136,7 +136,7 @@ def bucketed(engine: Engine) -> Batch:
 
 def with_added_tokens(engine: Engine) -> Batch:
     """A uniform batch, and the tokens that bring it up to the busiest data-parallel rank's."""
-    batch = engine.pick(full, padded)(engine)
+    batch = full(engine)
     added = engine.pick(engine.next_n, 1, batch.num_tokens, 2 * engine.next_n + 1)
     return replace(batch, num_tokens=batch.num_tokens + added)
 

@@ -11,7 +11,10 @@ import sys
 import types
 
 PACKAGES = {
-    "sglang": ("compressed_tensors", "gguf", "sentencepiece", "sgl_kernel", "torchvision"),
+    "sglang": (
+        *("blake3", "compressed_tensors", "dill", "gguf", "jsonschema", "partial_json_parser"),
+        *("referencing", "sentencepiece", "sgl_kernel", "torchvision"),
+    ),
     "vllm": ("vllm.vllm_flash_attn._vllm_fa2_C",),
 }
 EMPTIED = (

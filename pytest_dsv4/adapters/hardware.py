@@ -1,4 +1,4 @@
-"""Which GPU is here, for the kernels that vLLM builds or chooses for only some."""
+"""Which GPU is here, for the kernels that an engine builds or chooses for only some."""
 
 from __future__ import annotations
 
@@ -10,4 +10,4 @@ MAJOR = torch.cuda.get_device_capability()[0] if torch.cuda.is_available() else 
 def only_on(*majors: int) -> str | None:
     """The keyword `unavailable`. With no GPU at all, `devices` says so."""
     families = " and ".join(f"SM{major}x" for major in majors)
-    return None if MAJOR in (None, *majors) else f"vLLM runs this only on {families}"
+    return None if MAJOR in (None, *majors) else f"the target runs only on {families}"
