@@ -308,6 +308,7 @@ grouped_lengths = rule(
     cases=Grouped(
         rows.long, row_counts=(2, 6, 12, 24, 48, 96), cpu_row_counts=(2, 6), cpu_lengths=(3000,)
     ),
+    pinned=examples(Example(512, [Row(700), Row(5), Row(0), Row(900)], Layout(next_n=2))),
     needs=[feature("next_n")],
     weight=0.25,
 )
@@ -324,6 +325,7 @@ dirty_workspace = rule(
         litters=("counts", "ones", "noise"),
         steps=(1, 2),
     ),
+    pinned=examples(Example(512, [Row(262144)] * 2, Layout(litter="ones"))),
     needs=[feature("workspace")],
     weight=0.5,
 )

@@ -6,13 +6,14 @@ import pytest
 from generating import generated
 
 import pytest_dsv4 as dsv4
-from pytest_dsv4.core.clauses import Scope, clauses_of
+from pytest_dsv4.core.clauses import Scope, clauses_of, find_clause
 from pytest_dsv4.core.contracts import REFERENCES, find_contract
 from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import BadInput, NotRun
 from pytest_dsv4.core.models import MODELS
 from pytest_dsv4.core.narrowing import narrowed, scope_for
 from pytest_dsv4.harness.process.loading import discover
+from pytest_dsv4.report import configs
 from pytest_dsv4.report.configs import read_config
 
 FLASH = {
@@ -159,3 +160,24 @@ def test_an_unknown_model_gets_one_message(repo):
         ["*(did you mean 'flash'?); valid: flash, pro, v4.1, or a config.json"]
     )
     assert run.ret == pytest.ExitCode.USAGE_ERROR
+
+
+def test_the_largest_config_that_loads_can_be_generated(tmp_path):
+    largest = {
+        "num_attention_heads": configs.MAX_HEADS,
+        "index_topk": configs.MAX_K,
+        "n_routed_experts": configs.MAX_EXPERTS,
+        "num_experts_per_tok": configs.MAX_TOP_K,
+        "compress_ratios": [4, configs.MAX_RATIO],
+        "dspark_block_size": configs.MAX_NEXT_N - 1,
+    }
+    model = read_config(config_file(tmp_path, {**FLASH, **largest}))
+    checks = {
+        "attention.every-key": "two-caches",
+        "topk.exact-set": "per-row",
+        "router.ties": "router",
+        "metadata.compress-ratio": "varlen",
+    }
+    for clause, name in checks.items():
+        whole = Scope(TARGETS[clause.partition(".")[0], f"reference/{name}"], "cuda", "ci")
+        assert generated(find_clause(clause), scope_for(find_clause(clause), whole, model), 10)

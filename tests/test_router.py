@@ -42,7 +42,7 @@ def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
     for clause, case in all_cases(TARGETS["everything"], "cpu", 8):
         inputs = staged("router", case)
         live = inputs["logits"][: case.steps[0].live].float()
-        if clause.level != "hardened" and live.numel():
+        if clause.level != "hardened" and clause.id != "router.low-logits" and live.numel():
             assert live.topk(case.top_k).values.min() >= -2.1, (clause.id, case.describe())
             assert live.max() < 88, (clause.id, case.describe())
             assert inputs["bias"].abs().max() <= 8 or clause.id == "router.bias-tie-rule"

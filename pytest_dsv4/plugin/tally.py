@@ -55,8 +55,8 @@ class Tally:
         ]
 
     def coverage(self) -> list[str]:
-        model = self._settings.model
-        return coverage.of_a_run(self.results(), self.outline.platform, model and model.generation)
+        generation = self._settings.model.generation if self._settings.model else None
+        return coverage.of_a_run(self.results(), self.outline.platform, generation)
 
     def partial(self, why: str) -> str | None:
         unreached = len(self._selected - self._found.keys())

@@ -6,16 +6,16 @@ import reprlib
 from pathlib import Path
 from typing import Any
 
-from pytest_dsv4.contracts.attention.cases import MAX_HEADS, WIDTH
-from pytest_dsv4.contracts.metadata.cases import MAX_NEXT_N, MAX_RATIO
-from pytest_dsv4.contracts.router.cases import MAX_EXPERTS, MAX_TOP_K
-from pytest_dsv4.contracts.topk.cases import MAX_K
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.models import MODELS, Model
 from pytest_dsv4.core.validation import require
 from pytest_dsv4.report import storage
 
 MAX_CONFIG_BYTES = 2**24
+# The largest that the contracts can generate.
+MAX_HEADS, WIDTH, MAX_K = 128, 512, 8192
+MAX_EXPERTS, MAX_TOP_K = 1024, 32
+MAX_NEXT_N, MAX_RATIO = 8, 256
 
 Config = dict[str, Any]
 

@@ -323,7 +323,7 @@ class KeepsTheFirstCache:
 def in_torch(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     """Right, for the sizes that are too large for Triton's interpreter."""
     parts = []
-    for queries, rows in zip(q.split(1024), indices.split(1024), strict=True):
+    for queries, rows in zip(torch.split(q, 1024), torch.split(indices, 1024), strict=True):
         keys = kv[rows.clamp(min=0).long()].float().where(rows[:, :, None] >= 0, 0)
         scores = (queries.float() @ keys.mT * scale).where(rows[:, None] >= 0, -torch.inf)
         parts.append((scores.softmax(2).nan_to_num(nan=0) @ keys).bfloat16())

@@ -86,7 +86,7 @@ def _decoded(pages: Tensor, slots: Tensor, format: str) -> Tensor:
         byte < values, place * values, (size - 1) * values + place * (record - values)
     )
     offsets = (place * record if "whole" in format else split) + byte
-    data, scales = pages.flatten(1)[page, offsets].split((values, record - values), -1)
+    data, scales = pages.flatten(1)[page, offsets].tensor_split([values], -1)
     if is_fp4:
         nibbles = torch.stack((data & 15, data >> 4), -1).flatten(-2)
         size_of = (nibbles & 7).float()

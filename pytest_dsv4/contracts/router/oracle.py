@@ -25,8 +25,8 @@ def judge(call: Call) -> Routing:
     logits, bias, live = inputs["logits"], inputs["bias"], case.rows if live is None else live
     listed = inputs["hash_table"][inputs["token_ids"].long()] if case.vocabulary else None
     bias = bias if listed is None else torch.zeros_like(bias)
-    about = (logits, bias, case.top_k, case.scale, live)
-    return Routing(*about, **call.outputs, when=call.when, listed=listed)
+    top_k, scale = case.top_k, case.scale
+    return Routing(logits, bias, top_k, scale, live, **call.outputs, when=call.when, listed=listed)
 
 
 @dataclass
