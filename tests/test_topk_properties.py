@@ -12,7 +12,7 @@ CLAUSES = clauses_of("topk")
 
 
 def everything(**keywords):
-    def select(scores, lengths, out, max_seq_len, row_starts, page_table, page_size): ...
+    def select(scores, lengths, out, max_seq_len, row_starts, page_table, page_size, next_n): ...
 
     return declaration(dsv4.target("topk", ties="lowest", repeatable=True, **keywords)(select))
 

@@ -11,25 +11,45 @@ if DEVICE == "cpu":
     os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
 
 
+SGLANG = "sglang.kernels.ops.attention"
+ROCM = "vllm.v1.attention.ops.rocm_aiter_mla_sparse"
+EXTRA = ("extra_paged_kv", "extra_indices", "extra_lengths")
+
+
 def engine_call(target, given, scale):
     q, indices, lengths, sink = (given.get(n) for n in ("q", "indices", "lengths", "sink"))
-    if target == "sglang/attention-torch":
-        module = importlib.import_module("sglang.kernels.ops.attention.flash_mla_sm120")
-        arguments = (q[:, None], given["paged_kv"], indices[:, None], lengths, sink, 512, scale)
-        return module._sm120_sparse_decode_fwd(*arguments)[0][:, 0]
-    if target == "sglang/attention-triton":
-        module = importlib.import_module("sglang.kernels.ops.attention.flash_mla_sm120_triton")
-        arguments = (q[:, None], given["paged_kv"], indices[:, None], lengths, sink, 512, scale)
-        return module.flash_mla_sparse_decode_triton(*arguments)[0][:, 0]
+    pages, (extra, extra_indices, extra_lengths) = given.get("paged_kv"), map(given.get, EXTRA)
+    second = (extra, None if extra is None else extra_indices[:, None], extra_lengths)
+    if target in ("sglang/attention-torch", "sglang/attention-triton"):
+        module, name = {
+            "torch": ("flash_mla_sm120", "_sm120_sparse_decode_fwd"),
+            "triton": ("flash_mla_sm120_triton", "flash_mla_sparse_decode_triton"),
+        }[target.rpartition("-")[2]]
+        attend = getattr(importlib.import_module(f"{SGLANG}.{module}"), name)
+        arguments = (q[:, None], pages, indices[:, None], lengths, sink, 512, scale, *second)
+        return attend(*arguments)[0][:, 0]
+    if target == "sglang/flashmla-prefill":
+        attend = importlib.import_module(f"{SGLANG}.flash_mla_interface").flash_mla_sparse_fwd
+        options = {"attn_sink": sink, "topk_length": lengths}
+        return attend(q, given["kv"][:, None], indices[:, None], scale, **options)[0]
     if target == "vllm/attention-triton":
         module = importlib.import_module("vllm.v1.attention.ops.xpu_mla_sparse")
         arguments = (q, given["kv"][:, None], indices[:, None], scale, 512, 0, sink)
         return module.triton_bf16_mla_sparse_interface(*arguments)[0]
+    if target.startswith("vllm/rocm-"):  # both reshape their lists first
+        assert not len(q), "it gives no opinion on what ROCm's kernels compute"
+        module = importlib.import_module(ROCM)
+        if target == "vllm/rocm-prefill":
+            sizes = (scale, 512, 448, 64, sink, q)
+            return module.rocm_sparse_attn_prefill(
+                q, given["kv"][:, None], indices, lengths, *sizes
+            )
+        return module.build_ragged_indices_from_dense(indices, lengths)
     importlib.import_module("vllm._flashmla_C")
     if target == "vllm/flashmla-prefill":
         arguments = (q, given["kv"][:, None], indices[:, None], scale, 512, sink, lengths, None)
         return torch.ops._flashmla_C.sparse_prefill_fwd(*arguments)[0]
-    arguments = (q[:, None], given["paged_kv"], indices[:, None], lengths, sink, *[None] * 5)
+    arguments = (q[:, None], pages, indices[:, None], lengths, sink, None, None, *second)
     return torch.ops._flashmla_C.sparse_decode_fwd(*arguments, 512, scale, None, False)[0][:, 0]
 
 
@@ -42,15 +62,33 @@ def unpaged(pages):
     return torch.cat((data[:, :448].view(torch.float8_e4m3fn).float() * factors, rope), 1)
 
 
+def placed(cache, about):
+    """On the device, at its stride, and after the slots that come before it."""
+    paged = about["page_size"]
+    rows = about["first_slot"] // (paged or 1) + len(cache)
+    memory = cache.new_zeros(rows, about["page_stride"] or 512, device=DEVICE)
+    used = memory[:, : cache[0].numel()]
+    used[-len(cache) :] = cache.flatten(1)
+    return used.view(rows, *cache.shape[1:])
+
+
+def keys_of(step, prefix, about, token):
+    cache = step.get(f"{prefix}paged_kv")
+    kv = step["kv"].float() if cache is None else unpaged(cache)
+    row = step[f"{prefix}indices"][token]
+    row = row[: step[f"{prefix}lengths"][token]] if about["lengths"] else row
+    return kv[row[row >= 0].long() - about["first_slot"]]
+
+
 def first_fault(target, case):
     if DEVICE == "cpu" and "triton" in target and case["tokens"]:
         raise SystemExit("without the suite's repairs, the interpreter's bf16 dot is garbage")
+    caches = {"": case, **({"extra_": case["extra"]} if case["extra"] else {})}
     for step in case["steps"]:
         given = {name: tensor.to(DEVICE) for name, tensor in step.items()}
-        if pages := case["page_size"]:
-            memory = torch.zeros(case["slots"] // pages, case["page_stride"], dtype=torch.uint8)
-            memory[:, : pages * 584] = step["paged_kv"].flatten(1)
-            given["paged_kv"] = memory.to(DEVICE)[:, : pages * 584].view(-1, pages, 1, 584)
+        for prefix, about in caches.items():
+            name = f"{prefix}paged_kv" if about["page_size"] else "kv"
+            given[name] = placed(step[name], about)
         try:
             out = engine_call(target, given, case["scale"]).float().cpu()
             torch.ones(1, device=DEVICE)  # reports a launch that failed unchecked
@@ -58,11 +96,11 @@ def first_fault(target, case):
             if "CUDA error" in str(problem):
                 raise
             return f"{type(problem).__name__}: {problem}"[:200]
-        kv = unpaged(step["paged_kv"]) if pages else step["kv"].float()
-        for token, row in enumerate(step["indices"]):
-            row = row[: step["lengths"][token]] if "lengths" in step else row
-            keys = kv[row[row >= 0].long()]
-            scores = step["q"][token].float() @ keys.T * case["scale"]
+        for token, query in enumerate(step["q"].float()):
+            if case["lengths"] and step["lengths"][token] < 0:
+                continue
+            keys = torch.cat([keys_of(step, *cache, token) for cache in caches.items()])
+            scores = query @ keys.T * case["scale"]
             sink = step.get("sink", torch.full((len(scores),), -torch.inf))
             shares = torch.cat((scores, sink[:, None]), 1).softmax(1)[:, :-1]
             error = (out[token] - shares @ keys).abs()[: case["heads"]]

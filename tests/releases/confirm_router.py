@@ -3,6 +3,7 @@
 import importlib
 import importlib.util
 import os
+import pkgutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -41,16 +42,29 @@ def sglang_route(kernel, logits, bias, top_k, scale):
     return gate(logits, bias, top_k, "sqrtsoftplus", **options)
 
 
-def fault(logits, bias, scale, weights, ids):
+def sglang_hash(kernel, logits, token_ids, table, scale):
+    name = {"router-hash": "dsv4.hash_topk"}.get(kernel, "triton_hash_topk.hash_topk_triton")
+    route = pkgutil.resolve_name(f"sglang.kernels.ops.moe.{name}")
+    weights, ids = route(logits, token_ids.long(), table.int(), 0, scale, "sqrtsoftplus")
+    return weights * scale, ids
+
+
+def fault(logits, bias, scale, weights, ids, listed):
     """What is wrong with one row's result, by a margin that rounding cannot explain, or None."""
     if len(set(ids.tolist())) < len(ids) or ids.min() < 0 or ids.max() >= len(bias):
         return f"ids {ids.tolist()}"
     scores = torch.nn.functional.softplus(logits.double()).sqrt()
     keys, taken = scores + bias, scores[ids.long()]
-    if keys.isnan().any() or logits.max() < -87:
+    if listed is not None and sorted(ids.tolist()) != sorted(listed.tolist()):
+        return f"ids {ids.tolist()}, not {listed.tolist()}"
+    if keys.isnan().any():
         return None
+    if (logits if listed is None else logits[listed.long()]).max() < -87:
+        return f"weights {weights.tolist()}" if weights.isnan().any() else None
     best = keys.topk(len(ids))
-    if not keys[ids.long()].sort(descending=True).values.allclose(best.values, 1e-5, 0):
+    if listed is None and not keys[ids.long()].sort(descending=True).values.allclose(
+        best.values, 1e-5, 0
+    ):
         return f"ids {ids.tolist()}, not {best.indices.tolist()}"
     due = taken / taken.sum() * scale
     if due.isfinite().all() and not weights.double().allclose(due, 1e-5, 1e-18):
@@ -63,10 +77,18 @@ def first_fault(target, case):
     route = vllm_route if engine == "vllm" else sglang_route
     for step in case["steps"]:
         logits, bias, scale = step["logits"], step["bias"], case["scale"]
-        routed = route(kernel, logits.to(DEVICE), bias.to(DEVICE), case["top_k"], scale)
+        stride = case["strides"]["row"] or case["experts"]
+        given = logits.new_zeros(len(logits), stride, device=DEVICE)[:, : case["experts"]]
+        given.copy_(logits)
+        if case["vocabulary"]:
+            table, token_ids = step["hash_table"], step["token_ids"]
+            routed = sglang_hash(kernel, given, token_ids.to(DEVICE), table.to(DEVICE), scale)
+        else:
+            routed = route(kernel, given, bias.to(DEVICE), case["top_k"], scale)
         torch.ones(1, device=DEVICE)  # reports a launch that failed unchecked
         for row, (weights, ids) in enumerate(zip(*routed, strict=True)):
-            if seen := fault(logits[row], bias, scale, weights.cpu(), ids.cpu()):
+            listed = table[token_ids[row]] if case["vocabulary"] else None
+            if seen := fault(logits[row], bias, scale, weights.cpu(), ids.cpu(), listed):
                 return f"row {row}: {seen}"
     return None
 

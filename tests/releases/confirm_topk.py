@@ -28,8 +28,8 @@ class Step:
 
     def __init__(self, kernel, case, step):
         self.engine, self.name = kernel.split("/")
-        self.rows, self.k, self.bound = len(step["lengths"]), case["k"], case["max_seq_len"]
-        self.lengths = step["lengths"].to(DEVICE)
+        self.rows, self.k, self.bound = len(step["scores"]), case["k"], case["max_seq_len"]
+        self.lengths = step["lengths"].flatten().to(DEVICE)
         self.zeros = torch.zeros_like(self.lengths)
         self.starts = step["row_starts"].to(DEVICE) if "row_starts" in step else None
         self.page_size, self.pages = case.get("page_size", 0), None
@@ -40,7 +40,7 @@ class Step:
         memory = memory.to(DEVICE)
         self.scores = memory[:-1, : case["width"]]
         starts = step["row_starts"].tolist() if "row_starts" in step else [0] * self.rows
-        counts = step["lengths"].clamp(0, min(case["stride"], self.bound)).tolist()
+        counts = self.lengths.clamp(0, min(case["stride"], self.bound)).tolist()
         windows = [memory[row, starts[row] :][:count] for row, count in enumerate(counts)]
         self.judge = Judge(windows, self.k, self.pages, self.page_size) if windows else None
 
@@ -61,6 +61,9 @@ class Step:
         elif self.name == "per-row-prefill":
             starts = self.zeros if self.starts is None else self.starts
             vllm_operator("top_k_per_row_prefill")(scores, starts, starts + lengths, out, *sizes)
+        elif self.name == "decode-topk":
+            home = "vllm.models.deepseek_v41.nvidia.specialized_decode.ampere.topk"
+            importlib.import_module(home).decode_topk(scores, lengths, out)
         elif self.name == "torch":
             module = importlib.import_module("vllm.model_executor.layers.indexer_topk")
             module.SparseIndexerTopk("torch").forward(scores, lengths, 1, out, k, self.bound)
@@ -77,16 +80,49 @@ class Step:
         elif self.name == "torch-ragged":
             module = importlib.import_module("sglang.srt.layers.attention.dsa.dsa_topk_backend")
             out.copy_(module.DSATopKBackend.TORCH.topk_func(scores, lengths, self.k, self.starts))
+        elif self.name.startswith("deep-select"):
+            self.call_deep_select(out)
+        elif self.name in ("among-blocks", "candidates"):
+            out.copy_(self.among_candidates().sort(descending=True).values)
         else:
-            module = importlib.import_module("sglang.kernels.ops.attention.dsv4.topk")
-            if self.name == "v1":
-                module.topk_transform_paged(*paged)
-            elif self.name == "v2":
-                module.topk_transform_paged_v2(*paged, module.plan_topk_v2(lengths))
-            else:
-                module.topk_transform_ragged_v2(
-                    scores, lengths, out_offsets=self.zeros, out_indices=out, row_starts=self.starts
-                )
+            self.call_sglangs_own(out, paged)
+
+    def call_sglangs_own(self, out, paged):
+        module = importlib.import_module("sglang.kernels.ops.attention.dsv4.topk")
+        scores, lengths, other = self.scores, self.lengths, torch.empty_like(out)
+        if self.name == "v1":
+            module.topk_transform_paged(*paged)
+        elif self.name == "sparse-bf16":
+            module.topk_transform_sparse(scores, lengths, self.pages, out)
+        elif self.name == "v2-ragged":
+            module.topk_transform_ragged_v2(
+                scores, lengths, out_offsets=self.zeros, out_indices=out, row_starts=self.starts
+            )
+        elif self.name == "v2-prefill-raw":
+            table, plan = lengths.new_zeros(self.rows + 1, 2**15), module.plan_topk_v2(lengths)
+            module.topk_transform_paged_v2(scores, lengths, table[:-1], other, 64, plan, out)
+        else:
+            raw = [other] * (self.name == "v2-prefill")
+            module.topk_transform_paged_v2(*paged, module.plan_topk_v2(lengths), *raw)
+
+    def call_deep_select(self, out):
+        module = importlib.import_module("sglang.kernels.ops.attention.deep_select")
+        given = {"end": self.lengths, "output_idx": out}
+        if self.name.endswith("ragged"):
+            given |= {"output_idx_offset": self.zeros, "idx_oob_fill_value": -1}
+            module.topk(self.scores, self.k, **given)
+        else:
+            given |= {"page_table": self.pages, "page_size": self.page_size}
+            module.topk_page_transform(self.scores, self.k, **given)
+
+    def among_candidates(self):
+        module = importlib.import_module("sglang.kernels.ops.attention.dsv4.candidate_blocks")
+        column = torch.arange(self.scores.shape[1], device=DEVICE)
+        if self.name == "candidates":
+            scores = self.scores.masked_fill(column >= self.lengths[:, None], -torch.inf)
+            return module.candidate_topk(scores, self.pages, self.k, 8)
+        blocks = (column[::8] // 8).int().expand(self.rows, -1)
+        return module.topk_among_blocks(self.scores, self.lengths, blocks, self.k, block_size=8)
 
     def call_flashinfer(self, out):
         module = importlib.import_module("flashinfer")

@@ -12,6 +12,7 @@ import shutil
 import subprocess
 import sys
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
@@ -19,7 +20,7 @@ import torch
 
 from pytest_dsv4.contracts.buffers import Buffers
 from pytest_dsv4.contracts.kernel import find_kernel
-from pytest_dsv4.core.validation import build
+from pytest_dsv4.core.validation import build, loosen
 
 HERE = Path(__file__).parent
 
@@ -27,7 +28,11 @@ HERE = Path(__file__).parent
 def tensors_of(contract, case):
     """A case's fields, with each step's recipes replaced by the tensors that they stand for."""
     kernel = find_kernel(contract)
-    buffers, steps = Buffers(kernel, build(kernel.case, case), torch.device("cpu")), []
+    built = build(kernel.case, case)
+    case = loosen(built)  # with the fields that it left to their defaults
+    if contract == "metadata":  # its steps are plain lengths already
+        return case
+    buffers, steps = Buffers(kernel, built, torch.device("cpu")), []
     for step in range(len(case["steps"])):
         buffers.stage(step)
         steps.append({name: buffer.staged.clone() for name, buffer in buffers.guarded.items()})
@@ -82,10 +87,12 @@ class Release:
 
     def unconfirmed(self, results):
         """The violations that a script, given only the failing tensors, does not find too."""
-        (target,) = {target for target, _ in results}
-        violations = (result for result in results.values() if result["outcome"] == "violation")
-        opinions = self.opinions(target, {found["clause"]: found["case"] for found in violations})
-        return [clause for clause, opinion in opinions.items() if not opinion]
+        cases = defaultdict(dict)
+        for (target, clause), result in results.items():
+            if result["outcome"] == "violation":
+                cases[target][clause] = result["case"]
+        opinions = {target: self.opinions(target, own) for target, own in cases.items()}
+        return [(t, clause) for t, own in opinions.items() for clause in own if not own[clause]]
 
     def opinions(self, target, cases):
         """What a script finds wrong on the tensors of each clause's case, or None."""

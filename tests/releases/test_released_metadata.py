@@ -9,8 +9,11 @@ import pytest
 pytestmark = pytest.mark.release
 
 PAIR = ("vllm-0.27.1", "vllm-0.28.0")
-SINCE_0_35 = {
-    (p, c) for p in ("flattened", "sm100") for c in ("short-lengths", "oversized-buckets")
+UNCLAMPED = {(path, "short-lengths") for path in ("flattened", "sm100", "prefill-chunks")}
+SINCE_0_35 = UNCLAMPED | {
+    (path, clause)
+    for path in ("flattened", "sm100", "hopper-builder", "sm100-sparse")
+    for clause in ("short-lengths", "oversized-buckets")
 }
 
 
@@ -48,7 +51,7 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("vllm-0.28.0", {("flattened", "short-lengths"), ("sm100", "short-lengths")}),
+        ("vllm-0.28.0", UNCLAMPED),
         ("vllm-0.35.0", SINCE_0_35),
         ("vllm-0.36.0", SINCE_0_35),
     ],
@@ -65,9 +68,7 @@ def test_later_vllm_fails_only_on_input_that_its_runner_does_not_send(release, n
     bounded = outcomes.pop("gate.bounded-graphs")
     assert (set(outcomes.values()), bounded) == ({"pass"}, "not-run" if name in PAIR else "pass")
 
-    opinions = engine.script("confirm_metadata.py").items()
-    wrong = {tuple(key.split()) for key, got in opinions if got == "AssertionError" or min(got) < 0}
-    assert wrong == expected
+    assert engine.unconfirmed(results) == []
 
 
 def test_a_call_into_deep_gemm_is_simulated_or_else_the_adapters_fault(release, tmp_path):
@@ -86,9 +87,11 @@ def test_a_fork_that_only_flips_the_claim_is_caught(release):
     assert violated(results) == {("flattened", "device-query-lengths")}
 
 
-def test_sglang_gives_padding_a_negative_length_in_one_producer(release):
-    results = release("sglang-1.0.1").verdicts("cpu", "--dsv4-target=sglang", "-m", "metadata")
-    assert {target for target, _ in violated(results)} == {"expand-prefill"}
+def test_sglang_gives_padding_a_negative_length_in_two_producers(release):
+    engine = release("sglang-1.0.1")
+    results = engine.verdicts("cpu", "--dsv4-target=sglang", "-m", "metadata")
+    assert {target for target, _ in violated(results)} == {"expand-prefill", "expand-uniform"}
+    assert engine.unconfirmed(results) == []
     assert "-1, 0, 1]" in results["sglang/expand-prefill", "metadata.padding-requests"]["detail"]
     for result in results.values():
         assert result["outcome"] != "violation" or "sees -" in result["detail"]
@@ -102,3 +105,22 @@ def test_flashinfer_clamps_its_lengths_from_0_7(release, name, outcome):
     assert results["flashinfer/varlen-lengths", "metadata.padding-requests"]["outcome"] == outcome
     for result in results.values():
         assert result["outcome"] != "violation" or "sees -" in result["detail"]
+
+
+@pytest.mark.parametrize(
+    "target", ["vllm/flattened", "vllm/hopper-builder", "sglang/expand-prefill"]
+)
+def test_the_second_opinion_passes_an_ordinary_batch(release, target):
+    engine = release("vllm-0.35.0" if target.startswith("vllm") else "sglang-1.0.1")
+    batch = {"lengths": [9, 5], "queries": [3, 2], "num_tokens": 6, "max_query_len": 3}
+    case = {"next_n": 3, "max_requests": 2, "max_tokens": 6, "steps": [batch], "block_size": 64}
+    assert engine.opinions(target, {"metadata.any": case}) == {"metadata.any": None}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize("target", ["vllm/candidate-rows", "vllm/candidate-builder"])
+def test_vllms_candidate_rows_keep_an_earlier_steps_lengths_for_padding(release, target):
+    engine = release("vllm-0.35.0")
+    results = engine.verdicts("cuda", f"--dsv4-target={target}")
+    assert results[target, "metadata.reused-buffers"]["outcome"] == "violation"
+    assert engine.unconfirmed(results) == []

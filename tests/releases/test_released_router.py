@@ -50,6 +50,7 @@ def test_as_sm103_sglang_has_pdl_off_at_8_rows_and_on_at_9(release, device):
     ("name", "target", "naive"),
     [
         ("sglang-1.0.1", "sglang/router-warp", False),
+        ("sglang-1.0.1", "sglang/router-hash", False),
         ("sglang-1.0.1", "sglang/router-triton", False),
         ("sglang-1.0.1", "sglang/router-triton-log1p", False),
         ("vllm-0.35.0", "vllm/router-cuda", True),
@@ -84,3 +85,11 @@ def test_the_script_for_low_logits_is_short_and_passes_with_a_stable_softplus(re
     assert len(script.read_text().splitlines()) < 60
     alone = [sys.executable, Path(__file__).parents[1] / "without_the_package.py", script]
     assert [subprocess.run(alone, env=e.environment).returncode for e in (engine, fixed)] == [1, 0]
+
+
+def test_sglangs_hash_router_for_rocm_loses_low_logits(release):
+    engine = release("sglang-1.0.1")
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    found, results = confirmed_violations(engine, "cpu", "sglang/router-hash-triton")
+    assert NAIVE_SOFTPLUS in found
+    assert results["router.hash"]["outcome"] == "pass"

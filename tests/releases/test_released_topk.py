@@ -34,6 +34,15 @@ KNOWN = {
     ("flashinfer-0.7.8", "flashinfer/ragged-deterministic"): (UNKNOWN,) * 4,
     ("flashinfer-0.7.8", "flashinfer/page-table"): (UNKNOWN,) * 4,
     ("flashinfer-0.7.8", "flashinfer/varlen"): (UNKNOWN,) * 4,
+    ("vllm-0.35.0", "vllm/decode-topk"): (RIGHT,) * 4,
+    **{
+        ("sglang-1.0.1", f"sglang/{name}"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN)
+        for name in ("v2-prefill", "v2-prefill-raw", "sparse-bf16")
+    },
+    **{
+        ("sglang-1.0.1", f"sglang/deep-select{form}"): (RIGHT, RIGHT, UNKNOWN, UNKNOWN)
+        for form in ("", "-bf16", "-ragged")
+    },
     ("vllm-0.35.0", "vllm/torch"): (UNKNOWN,) * 4,
     ("sglang-1.0.1", "sglang/torch-paged"): (UNKNOWN,) * 4,
     ("sglang-1.0.1", "sglang/torch-ragged"): (UNKNOWN,) * 4,
@@ -82,9 +91,11 @@ def test_vllm_ties_differ(release, name):
         ("vllm-0.36.0", "vllm/torch"),
         ("sglang-1.0.1", "sglang/torch-paged"),
         ("sglang-1.0.1", "sglang/torch-ragged"),
+        ("sglang-1.0.1", "sglang/among-blocks"),
+        ("sglang-1.0.1", "sglang/candidates"),
     ],
 )
-def test_torch_fallback(release, name, target):
+def test_torch_form(release, name, target):
     """Each masks with -inf, and so mistakes a score of -inf for padding."""
     engine = release(name)
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
