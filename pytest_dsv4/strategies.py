@@ -11,6 +11,7 @@ from typing import Any
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.contracts.attention.cases import AttentionCase
+from pytest_dsv4.contracts.attention.cases import ExtraCache as AttentionExtraCache
 from pytest_dsv4.contracts.attention.cases import Row as AttentionRow
 from pytest_dsv4.contracts.metadata.cases import Batch as MetadataBatch
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
@@ -26,6 +27,7 @@ from pytest_dsv4.core.targets import Device
 
 __all__ = [
     "AttentionCase",
+    "AttentionExtraCache",
     "AttentionRow",
     "MetadataBatch",
     "MetadataCase",

@@ -39,7 +39,7 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
         (lambda: b"[" * 100000, "not JSON"),
         (lambda: b" " * (MAX_CASE_BYTES + 1), "larger than the limit of 1048576 bytes"),
         (lambda: b'{"format": 1, "results": []}', "not a case file"),
-        (lambda: changed(format=2), "has format 2, and this release reads up to 1"),
+        (lambda: changed(format=3), "has format 3, and this release reads up to 2"),
         (lambda: changed(clause="top.exact-set"), "did you mean 'topk'"),
         (lambda: changed(case={}), "field 'k' is missing"),
         (lambda: changed(k="512"), "k must be a whole number"),
@@ -73,3 +73,11 @@ def test_a_violation_from_a_gpu_replays_on_a_cpu_and_an_edit_is_noticed(repo):
     edited = repo.run("--dsv4-replay=edited.json", "--dsv4-target=reference/paged-attention")
     edited.assert_outcomes(passed=1)
     edited.stdout.fnmatch_lines(["the inputs are NOT the same as on NVIDIA H100*"])
+
+
+@pytest.mark.parametrize(
+    "path", sorted(STORED.parent.glob("format-2/*")), ids=lambda path: path.stem
+)
+def test_a_case_with_the_fields_of_format_2_keeps_its_bits(path):
+    saved = read_case(path)
+    assert fingerprint("cpu", saved.clause.partition(".")[0], saved.case) == saved.inputs

@@ -13,7 +13,7 @@ def top_k(scores: torch.Tensor, lengths: torch.Tensor, out: torch.Tensor) -> Non
 
 
 def decode_lengths(seq_lens: torch.Tensor, next_n: int) -> torch.Tensor:
-    places = torch.arange(1 - next_n, 1, device=seq_lens.device)
+    places = torch.arange(1 - next_n, 1, dtype=torch.int32, device=seq_lens.device)
     return (seq_lens[:, None] + places).clamp(min=0)
 
 
