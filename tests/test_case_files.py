@@ -27,7 +27,8 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
     path.write_bytes(STORED.read_text().replace("\n", "\r\n").encode(encoding))
     saved = read_case(path)
     assert (saved.clause, saved.target) == ("topk.long-short-long", "controls/stale-ring")
-    assert json.loads(json.dumps(dataclasses.asdict(saved.case))) == json.loads(changed())["case"]
+    fields = json.loads(json.dumps(dataclasses.asdict(saved.case)))
+    assert fields == {**json.loads(changed())["case"], "batch": 0, "next_n": 0, "litter": "zeros"}
 
 
 @pytest.mark.parametrize(

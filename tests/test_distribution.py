@@ -53,6 +53,7 @@ def test_targets_see_only_their_workers_gpu(repo, monkeypatch):
             torch.cuda.is_available = lambda: True
             torch.cuda.device_count = lambda: len(visible().split(","))
             torch.cuda.get_device_name = lambda: f"GPU {visible()}"
+            torch.cuda.get_device_capability = lambda: (9, 0)
         """,
     )
     repo.targets('@dsv4.target("gate", unavailable="not the point")\ndef gate(enabled): ...')

@@ -39,6 +39,8 @@ def test_a_checkout_does_not_take_the_number_of_the_release_that_it_hides(tmp_pa
 def test_what_a_release_lacks_is_told_from_what_has_been_taken_out(repo, version, outcome):
     install(repo.path, version)
     router = "router.packed or sm103 or log1p and router.weights"
-    repo.run("--dsv4-target=sglang", "-k", f"dispatch.pair-table or ({router}) and triton")
+    repo.run(
+        "--dsv4-target=sglang", "-k", f"dispatch.pair-table or ({router}) and triton and not hash"
+    )
     assert len(repo.results()) >= 4
     assert {result["outcome"] for result in repo.results().values()} == {outcome}

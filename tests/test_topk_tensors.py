@@ -24,6 +24,7 @@ def test_stored_cases_keep_their_bits(device):
         Row(5000, kind, 100, 3000, place, start=3)
         for kind in get_args(Scores)
         for place in get_args(Place)
+        if kind != "masked" and place != "blocks"  # stored/format-2 holds these
     )
     digest = hashlib.sha256()
     for dtype in ("float32", "bfloat16"):

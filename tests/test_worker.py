@@ -81,7 +81,7 @@ SLOW_START = """
     [
         ("subprocess.run(['sleep', '5'])", "compiling"),
         (
-            "__import__('ctypes').PyDLL(None).system(b'sleep 5')",
+            "__import__('ctypes').PyDLL(None).system(b'sleep 7')",
             "compiling",
         ),  # native, with the GIL
         ("import heavy", "loading"),
