@@ -306,6 +306,12 @@ def reductions():
     yield from each(INT32, "tl.reduce_or(a, 1)[:, None]", folded(operator.or_))
     few = {"inputs": inputs.small}
     yield from each(FP32, "tl.reduce(a, 1, larger)[:, None]", folded(_larger), **few)
+    yield from each(INT32, "tl.reduce(a, 1, larger_by_branch)[:, None]", folded(np.maximum), **few)
+    columns = of_a(lambda a: a.max(0))
+    yield from each(INT32, "tl.reduce(a, 0, larger, keep_dims=True)", columns, **few)
+    for at, function in enumerate((np.maximum, operator.add)):
+        source = f"tl.reduce((a, a), 1, larger_and_sum)[{at}][:, None]"
+        yield from each(INT32, source, folded(function), **few)
     running = of_a(lambda a: np.maximum.accumulate(a, 1))
     yield from each(INT32, "tl.associative_scan(a, 1, larger)", running, **few)
 

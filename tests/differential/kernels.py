@@ -34,6 +34,14 @@ def larger(x, y):
     return tl.maximum(x, y)
 
 @triton.jit
+def larger_by_branch(x, y):
+    return x if x > y else y
+
+@triton.jit
+def larger_and_sum(x, total, y, more):
+    return tl.where(x > y, x, y), total + more
+
+@triton.jit
 def kernel(
     A, B, C, out, tenth, flag, one, five, big, wide: tl.int64, fine: tl.float64, T: tl.constexpr
 ):

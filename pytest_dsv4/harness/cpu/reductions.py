@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import functools
+import inspect
+import textwrap
 from collections.abc import Callable
 from typing import Any
 
@@ -65,10 +68,38 @@ COMBINERS: dict[str, Callable[..., list[Any]]] = {
 def reduce(original: Callable[..., Any], self: Any, operands: Any) -> Any:
     name = self.combine_fn.fn.__name__
     if name not in COMBINERS or self.combine_fn is not getattr(tl.standard, name):
-        return original(self, operands)
+        has_lanes = self.axis is not None and len(operands[0].shape) > 1
+        by_slices = has_lanes and _is_elementwise(self.combine_fn.fn)
+        return (_fold if by_slices else original)(self, operands)
     values = values_of(operands[0].handle)
     results = COMBINERS[name](values, axis=self.axis, keepdims=bool(self.keep_dims))
     return [_tensor(result, like.dtype) for result, like in zip(results, operands, strict=True)]
+
+
+_BRANCHES = (ast.If, ast.IfExp, ast.While, ast.For, ast.BoolOp, ast.Not)
+
+
+@functools.cache
+def _is_elementwise(combiner: Callable[..., Any]) -> bool:
+    """It has no branch, and calls nothing that could hold one."""
+    nodes = list(ast.walk(ast.parse(textwrap.dedent(inspect.getsource(combiner)))))
+    calls = (ast.unparse(node.func) for node in nodes if isinstance(node, ast.Call))
+    branches = any(isinstance(node, _BRANCHES) for node in nodes)
+    return not branches and all(call.startswith("tl.") for call in calls)
+
+
+def _fold(self: Any, operands: Any) -> list[Any]:
+    """In the interpreter's order, but a slice at a time where it takes one element."""
+    lanes = [np.moveaxis(values_of(operand.handle), self.axis, 0) for operand in operands]
+    slices = (
+        tuple(_tensor(part, like.dtype) for part, like in zip(parts, operands, strict=True))
+        for parts in zip(*lanes, strict=True)
+    )
+    total = next(slices)
+    for following in slices:
+        combined = self.combine_fn.fn(*total, *following)
+        total = combined if isinstance(combined, tuple) else (combined,)
+    return [tl.expand_dims(part, self.axis) if self.keep_dims else part for part in total]
 
 
 def cumsum(self: Any, operand: Any) -> list[Any]:
