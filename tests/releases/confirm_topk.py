@@ -4,6 +4,7 @@ import functools
 import importlib
 import importlib.util
 import itertools
+import os
 import time
 from pathlib import Path
 
@@ -12,6 +13,7 @@ import torch
 from topk_judge import UNWRITTEN, Judge
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
+os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
 RACE_SECONDS = 30
 RACE_SLOTS = 2**22  # results that are judged at a time
 
@@ -21,6 +23,10 @@ def vllm_operator(name):
     folder = Path(importlib.util.find_spec("vllm").origin).parent
     torch.ops.load_library(folder / "_C_stable_libtorch.abi3.so")
     return getattr(torch.ops._C, name)
+
+
+class OnGpu(torch.Tensor):
+    is_cuda = True  # vLLM's picker asserts it, and runs in the interpreter too
 
 
 class Step:
@@ -64,6 +70,13 @@ class Step:
         elif self.name == "decode-topk":
             home = "vllm.models.deepseek_v41.nvidia.specialized_decode.ampere.topk"
             importlib.import_module(home).decode_topk(scores, lengths, out)
+        elif self.name == "block-picker":
+            home = "vllm.model_executor.kernels.attention.dsa.candidate_blocks"
+            keys, starts, ends = self.as_blocks()
+            picks = lengths.new_empty(self.rows, k + 1)
+            pick = importlib.import_module(home).select_candidate_blocks
+            pick(keys.as_subclass(OnGpu), starts, ends, k + 1, 8, picks)
+            out.copy_(self.older_blocks(picks))
         elif self.name == "torch":
             module = importlib.import_module("vllm.model_executor.layers.indexer_topk")
             module.SparseIndexerTopk("torch").forward(scores, lengths, 1, out, k, self.bound)
@@ -82,6 +95,12 @@ class Step:
             out.copy_(module.DSATopKBackend.TORCH.topk_func(scores, lengths, self.k, self.starts))
         elif self.name.startswith("deep-select"):
             self.call_deep_select(out)
+        elif self.name == "block-picker":
+            module = importlib.import_module("sglang.kernels.ops.attention.dsv4.candidate_blocks")
+            keys, _, ends = self.as_blocks()
+            keys[torch.arange(keys.shape[1], device=DEVICE) >= ends[:, None]] = -torch.inf
+            picks = module.select_candidate_block_ids(keys, ends[:, None], self.k + 1, 8)
+            out.copy_(self.older_blocks(picks))
         elif self.name in ("among-blocks", "candidates"):
             out.copy_(self.among_candidates().sort(descending=True).values)
         else:
@@ -114,6 +133,18 @@ class Step:
         else:
             given |= {"page_table": self.pages, "page_size": self.page_size}
             module.topk_page_transform(self.scores, self.k, **given)
+
+    def as_blocks(self):
+        """Eight keys for each score, and after each row one of -inf, in the newest block."""
+        starts = self.zeros if self.starts is None else self.starts
+        ends = starts + self.lengths.clamp(min=0)
+        scores = torch.nn.functional.pad(self.scores, (0, self.k + 1))
+        scores.scatter_(1, ends[:, None].long(), -torch.inf)
+        return scores.repeat_interleave(8, 1), starts * 8, ends * 8 + 1
+
+    def older_blocks(self, picks):
+        picks[picks == self.lengths.clamp(min=0)[:, None]] = -1
+        return picks.topk(self.k).values
 
     def among_candidates(self):
         module = importlib.import_module("sglang.kernels.ops.attention.dsv4.candidate_blocks")

@@ -118,3 +118,26 @@ def test_the_second_opinion_passes_right_code_on_pages_windows_and_no_rows(relea
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
     case = {"k": 512, "width": 1000, "stride": 1024, "max_seq_len": 1000, **case}
     assert engine.opinions(target, {"topk.exact-set": case}) == {"topk.exact-set": None}
+
+
+@pytest.mark.parametrize(
+    ("name", "file", "pin"),
+    [
+        ("vllm-0.35.0", "vllm/model_executor/kernels/attention/dsa", 'pinned, float("inf")'),
+        ("sglang-1.0.1", "sglang/kernels/ops/attention/dsv4", "== last, torch.inf"),
+    ],
+    ids=["vllm", "sglang"],
+)
+def test_a_picker_of_blocks_must_keep_the_newest(release, tmp_path, name, file, pin):
+    right, target = release(name), name.partition("-")[0] + "/block-picker"
+    right.environment["CUDA_VISIBLE_DEVICES"] = ""
+    unpinned = pin.replace(", ", ", -")
+    wrong = right.edited(tmp_path, (f"{file}/candidate_blocks.py", pin, unpinned))
+    only = (f"--dsv4-target={target}", "--dsv4-profile=smoke", "-k", "topk.boundary-lengths")
+    (passed,), (failed,) = (engine.verdicts("cpu", *only).values() for engine in (right, wrong))
+    assert (passed["outcome"], failed["outcome"]) == ("pass", "violation")
+    case = {failed["clause"]: failed["case"]}
+    assert [any(engine.opinions(target, case).values()) for engine in (right, wrong)] == [
+        False,
+        True,
+    ]

@@ -7,12 +7,12 @@ import functools
 import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.candidate_blocks import BLOCK, PICKER, key_ends, keys_of, other_picks
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import LAYERS, OPS, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.topk import NO_NAN_OR_MASK, topk_target
 
 _CANDIDATES = f"{OPS}.dsv4.candidate_blocks"
-_BLOCK = 8
 
 
 @topk_target(
@@ -61,20 +61,34 @@ def _sorted(picks: Tensor) -> Tensor:
     path="candidate_blocks.topk_among_blocks with every block a candidate, then a sort",
 )
 def among_blocks(scores: Tensor, lengths: Tensor, k: int) -> Tensor:
-    last = (scores.shape[1] - 1) // _BLOCK
+    last = (scores.shape[1] - 1) // BLOCK
     blocks = torch.arange(last, -2, -1, dtype=torch.int32, device=scores.device)  # and one of -1
     select = locate("topk_among_blocks", _CANDIDATES)
-    return _sorted(select(scores, lengths, blocks.expand(len(scores), -1), k, block_size=_BLOCK))
+    return _sorted(select(scores, lengths, blocks.expand(len(scores), -1), k, block_size=BLOCK))
 
 
 @_candidate_target(
     name="sglang/candidates",
     path="candidate_blocks.candidate_topk, then a sort",
     requires="page_table",
-    page_sizes=_BLOCK,  # its table lists candidate blocks
+    page_sizes=BLOCK,  # its table lists candidate blocks
 )
 def candidates(scores: Tensor, lengths: Tensor, k: int, page_table: Tensor) -> Tensor:
     """It takes no lengths: the kernel that scores the candidates writes -inf past them."""
     past = torch.arange(scores.shape[1], device=scores.device) >= lengths[:, None]
     select = locate("candidate_topk", _CANDIDATES)
-    return _sorted(select(scores.masked_fill(past, -torch.inf), page_table, k, _BLOCK))
+    return _sorted(select(scores.masked_fill(past, -torch.inf), page_table, k, BLOCK))
+
+
+@_candidate_target(
+    name="sglang/block-picker",
+    path="candidate_blocks.select_candidate_block_ids, with each score as a block",
+    nan_scores=False,  # it documents that it takes finite blocks alone
+    hardened=(),
+    **PICKER,
+)
+def block_picker(scores: Tensor, lengths: Tensor, k: int) -> Tensor:
+    keys, ends = keys_of(scores, lengths), key_ends(lengths)[:, None]
+    keys.masked_fill_(torch.arange(keys.shape[1], device=keys.device) >= ends, -torch.inf)
+    picks = locate("select_candidate_block_ids", _CANDIDATES)(keys, ends, k + 1, BLOCK)
+    return other_picks(picks, lengths, k)

@@ -8,6 +8,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.candidate_blocks import BLOCK, PICKER, key_ends, keys_of, other_picks
+from pytest_dsv4.adapters.fake_cuda import as_if_on_gpu
 from pytest_dsv4.adapters.hardware import only_on
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE
@@ -17,6 +19,7 @@ from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
 
 _BACKENDS = "vllm.model_executor.layers.indexer_topk"
+_CANDIDATES = "vllm.model_executor.kernels.attention.dsa.candidate_blocks"
 _DECODE_TOPK = "vllm.models.deepseek_v41.nvidia.specialized_decode.ampere.topk"
 _FILL = "_" * (not RELEASE.is_after("0.33.0")) + "fill_short_context_topk_indices"
 _MASKING = {"mask_out_of_range": True} if RELEASE.is_after("0.34.0") else {}
@@ -126,6 +129,22 @@ def short_context(lengths: Tensor, out: Tensor, k: int) -> None:
     locate(_FILL, "vllm.models.deepseek_v4.attention")[(len(out),)](
         out, positions, TOP_K=k, COMPRESS_RATIO=4, PADDED_TOP_K=k, num_warps=8
     )
+
+
+@_default(
+    name="vllm/block-picker",
+    path="candidate_blocks.select_candidate_blocks, with each score as a block",
+    devices=("cpu", "cuda"),
+    unavailable=RELEASE.lacks("picker of candidate blocks", "0.29.0"),
+    **PICKER,
+)
+def block_picker(scores: Tensor, lengths: Tensor, k: int, row_starts: Tensor | None) -> Tensor:
+    ends = lengths if row_starts is None else row_starts + lengths
+    starts = None if row_starts is None else row_starts * BLOCK
+    keys, picks = as_if_on_gpu(keys_of(scores, ends)), lengths.new_empty(len(scores), k + 1)
+    select = locate("select_candidate_blocks", _CANDIDATES)
+    select(keys, starts, key_ends(ends), k + 1, BLOCK, picks)
+    return other_picks(picks, lengths, k)
 
 
 @_vllm_target(
