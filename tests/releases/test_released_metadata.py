@@ -51,7 +51,7 @@ def test_vllm_0_27_1_gives_padding_a_negative_length_on_its_native_path(release)
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("vllm-0.28.0", UNCLAMPED),
+        ("vllm-0.28.0", UNCLAMPED | {("prefill-chunks", "no-tokens")}),
         ("vllm-0.35.0", SINCE_0_35),
         ("vllm-0.36.0", SINCE_0_35),
     ],
