@@ -91,7 +91,6 @@ long_rows = rule(
     ),
     pinned=examples(*(one_token(Row(k, k), k, sharpness=-2) for k in LONG_ROWS[:2])),
     needs=[limits.some_of("k", LONG_ROWS)],
-    weight=0.5,
 )
 
 large_scores = rule(
@@ -226,7 +225,6 @@ few_heads = rule(
     cases=Batches(BENIGN, only_heads=FEW_HEADS, wide=True),
     pinned=as_listed(*(one_token(Row(128, 128), heads=heads) for heads in FEW_HEADS)),
     needs=[limits.some_of("heads", FEW_HEADS)],
-    weight=0.25,
 )
 
 
@@ -303,7 +301,7 @@ page_sizes = rule(
         *(one_token(Row(128, 128), page_size=n, page_stride=584 * n) for n in OTHER_PAGES)
     ),
     needs=[feature("paged_kv"), limits.some_of("page_sizes", OTHER_PAGES)],
-    weight=0.25,
+    weight=0.5,
 )
 
 v41_records = rule(
@@ -317,6 +315,7 @@ v41_records = rule(
         BENIGN, caches=("spikes", "dense"), features=("paged_kv",), only_v41=True, wide=True
     ),
     needs=[feature("paged_kv"), limits.v41_records],
+    weight=2,
 )
 
 second_cache = rule(

@@ -130,7 +130,7 @@ block_sizes = rule(
         one(batches.filled, batches.ragged), shortest=257, tabled=True, small_blocks=True
     ),
     needs=[feature("block_table"), limits.small_blocks],
-    weight=0.25,
+    weight=0.5,
 )
 
 many_requests = rule(

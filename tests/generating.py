@@ -1,11 +1,19 @@
 """The cases that clauses generate, for tests of the strategies themselves."""
 
+import contextlib
+
 import hypothesis
 import torch
 
 from pytest_dsv4.contracts.buffers import Buffers
 from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Scope, clauses_of
+from pytest_dsv4.core.profiles import PROFILES
+from pytest_dsv4.harness.search.rounds import draw_distinct, seed_for
+
+
+class _Enough(BaseException):
+    """Not an `Exception`, which Hypothesis would shrink."""
 
 
 def generated(clause, scope, count):
@@ -34,3 +42,17 @@ def staged(contract, case, step=0, device="cpu"):
     buffers = Buffers(find_kernel(contract), case, torch.device(device))
     buffers.stage(step)
     return buffers.staged
+
+
+def searched(clause, scope, seed):
+    """The cases that a run with this seed generates."""
+    cases, count = [], PROFILES[scope.profile].cases_for(scope.device, clause.weight)
+
+    def take(_, case):
+        cases.append(case)
+        if len(cases) == count:
+            raise _Enough
+
+    with contextlib.suppress(_Enough):
+        draw_distinct(clause.cases(scope), seed_for(clause.id, seed), take)
+    return cases

@@ -1,8 +1,10 @@
 """The shapes and inputs of real callers reach a target, unless it has ruled them out."""
 
+import collections
+
 import pytest
 import torch
-from generating import all_cases
+from generating import all_cases, searched
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4 import testing
@@ -11,6 +13,7 @@ from pytest_dsv4.contracts.attention.cases import AttentionCase, Row
 from pytest_dsv4.contracts.metadata import controls as metadata
 from pytest_dsv4.contracts.metadata import variants as metadata_variants
 from pytest_dsv4.contracts.metadata.strategies import example
+from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.declaring import declared
 
 
@@ -33,6 +36,50 @@ def test_new_shapes_come_only_in_new_clauses():
         if case.heads < 8 or case.k > 2048 or case.page_size == 32 or case.tokens > 256
     }
     assert new <= {"few-heads", "long-rows", "page-sizes", "prefill-tokens"}
+
+
+@dsv4.target("attention")
+def one_cache(q, paged_kv, indices, format): ...
+
+
+@dsv4.target("attention")
+def two_caches(q, paged_kv, indices, format, extra_paged_kv, extra_indices, extra_format): ...
+
+
+@dsv4.target("metadata")
+def tabled(seq_lens, block_table, block_size): ...
+
+
+FP8_RECORDS = {"v4.1-split", "v4.1-whole"}
+FP4_RECORDS = {"v4.1-fp4-split", "v4.1-fp4-whole"}
+
+
+@pytest.mark.parametrize("device", ["cpu", "cuda"])
+@pytest.mark.parametrize(
+    ("clause", "target", "field", "shapes"),
+    [
+        ("attention.few-heads", one_cache, "heads", {1, 2, 4}),
+        ("attention.long-rows", one_cache, "k", {1152, 4096, 8192, 8320}),
+        ("attention.long-rows", two_caches, "k", {1152, 4096, 8192, 8320}),
+        ("attention.page-sizes", one_cache, "page_size", {32, 128}),
+        ("attention.page-sizes", two_caches, "page_size", {32, 128}),
+        ("attention.v41-records", two_caches, "format", FP8_RECORDS | FP4_RECORDS),
+        ("metadata.block-sizes", tabled, "block_size", {64, 128}),
+    ],
+)
+def test_a_search_comes_to_each_single_shape_in_19_of_20_seeds(
+    clause, target, field, shapes, device
+):
+    """A kernel with a path for each shape may be wrong in only one."""
+    scope = Scope(declared(target), device, "ci")
+    missed = collections.Counter()
+    for seed in range(20):
+        cases = searched(clauses_of(scope.target.contract)[clause], scope, seed)
+        caches = (
+            cache for case in cases for cache in (case, getattr(case, "extra", None)) if cache
+        )
+        missed.update(shapes - {getattr(cache, field) for cache in caches})
+    assert max(missed.values(), default=0) <= 1, missed
 
 
 def test_a_limit_is_honoured_even_where_it_repeats_the_default():
