@@ -111,11 +111,13 @@ def vllm_builder(name, case):
             num_reqs=len(lengths),
             num_actual_tokens=batch["num_tokens"],
             max_query_len=batch["max_query_len"],
-            max_seq_len=max(batch["lengths"]),
+            max_seq_len=max(batch["lengths"], default=0),
             block_table_tensor=lengths.new_ones(len(lengths), width),
             slot_mapping=lengths.new_zeros(batch["num_tokens"]).long(),
         )
         built = builder.build(0, common)
+        if not batch["num_tokens"]:
+            return lengths[:0]
         return built.candidate.row_lens if name == "candidate-builder" else built.decode.seq_lens
 
     return lengths_of
@@ -168,9 +170,9 @@ def first_fault(target, case):
     for batch in (*captured, *case["steps"]):
         try:
             got = lengths_of(batch).flatten().tolist()
-        except AssertionError:
-            return "an assertion fails"
-        if min(got) < 0 or max(got[sum(batch["queries"]) :], default=0) > 1:
+        except (AssertionError, IndexError) as problem:
+            return f"it raises {type(problem).__name__}"
+        if min(got, default=0) < 0 or max(got[sum(batch["queries"]) :], default=0) > 1:
             return f"lengths {batch['lengths']} give {got}"[:200]
     return None
 

@@ -1,7 +1,10 @@
 """The suite's attention verdicts on released engines."""
 
 import runpy
+import signal
+import subprocess
 import sys
+from pathlib import Path
 from unittest import mock
 
 import pytest
@@ -37,6 +40,26 @@ def test_triton_and_torch(release, name, target, expected, device):
     outcomes = confirmed_outcomes(engine, device, target, *quick)
     assert {clause for clause, outcome in outcomes.items() if outcome == "violation"} == expected
     assert outcomes["every-key"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "wraps"),
+    [
+        ("vllm-0.28.0", "vllm/rocm-prefill", True),
+        ("vllm-0.35.0", "vllm/rocm-prefill", False),
+        ("vllm-0.35.0", "vllm/attention-triton", True),
+    ],
+)
+def test_an_offset_wraps_from_slot_4194304(release, name, target, wraps):
+    engine, check = release(name), "attention.huge-offsets"
+    command = [sys.executable, Path(__file__).with_name("read_far_slot.py"), target]
+    ends = [
+        subprocess.run([*command, str(slot)], env=engine.environment, check=False).returncode
+        for slot in (2**22 - 1, 2**22)
+    ]
+    assert ends == [0, -signal.SIGSEGV if wraps else 0]
+    results = engine.verdicts("cpu", f"dsv4/test_attention.py::{check}[{target}]")
+    assert results[target, check]["outcome"] == ("violation" if wraps else "pass")
 
 
 @pytest.mark.gpu
