@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal
 
-from pytest_dsv4.contracts.formats import BESIDE, FORMATS, FormatName
+from pytest_dsv4.contracts.formats import BESIDE, FORMATS, AttentionFormat
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -70,7 +70,7 @@ class ExtraCache:
     page_size: int
     page_stride: int
     lengths: bool = False
-    format: FormatName = "v4"
+    format: AttentionFormat = "v4"
     first_slot: int = 0
 
 
@@ -102,7 +102,7 @@ class AttentionCase:
     """0 for the bf16 cache."""
     page_stride: int = 0
     seed: int = 0
-    format: FormatName = "v4"
+    format: AttentionFormat = "v4"
     first_slot: int = 0
     """The slots before this one only push the others far into the cache."""
     extra: ExtraCache | None = None

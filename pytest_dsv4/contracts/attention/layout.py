@@ -7,19 +7,17 @@ from typing import TypeVar
 
 from pytest_dsv4.contracts.attention.cases import WIDTH, AttentionCase, ExtraCache
 from pytest_dsv4.contracts.attention.limits import limits_of
-from pytest_dsv4.contracts.formats import FORMATS, FormatName
+from pytest_dsv4.contracts.formats import FORMATS, AttentionFormat
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.core.targets import Target
 
 _FAR = 2**32
 """In bytes. Past it an offset wraps in 32 bits, be it signed or not, of bytes or of bf16."""
-SHARED_POOL = 1_077_120
-"""The stride of a page that lies among those of every other layer, in one allocation."""
 
 OneCache = TypeVar("OneCache", AttentionCase, ExtraCache)
 
 
-def page_stride(target: Target, format: FormatName, page_size: int, gap: int = 0) -> int:
+def page_stride(target: Target, format: AttentionFormat, page_size: int, gap: int = 0) -> int:
     """With a gap, or V4.1's records, it is padded as engines pad it, where it can be."""
     size, alignment = page_size * FORMATS[format].record_bytes, limits_of(target).page_alignment
     unit = math.lcm(alignment, FORMATS[format].stride_unit)

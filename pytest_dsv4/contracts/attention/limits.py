@@ -15,7 +15,7 @@ from pytest_dsv4.contracts.attention.cases import (
     PADDED_HEADS,
     AttentionCase,
 )
-from pytest_dsv4.contracts.formats import BESIDE, FORMATS, FormatName
+from pytest_dsv4.contracts.formats import BESIDE, FORMATS, AttentionFormat
 from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.core.clauses import Need, Scope
@@ -38,10 +38,10 @@ class AttentionKeywords(KernelKeywords):
     max_rows: int = 256
     page_sizes: tuple[int, ...] = (64, 256, 2)
     page_alignment: int = 16
-    formats: tuple[FormatName, ...] | None = None
+    formats: tuple[AttentionFormat, ...] | None = None
     extra_k: tuple[int, ...] | None = None
     extra_page_sizes: tuple[int, ...] | None = None
-    extra_formats: tuple[FormatName, ...] | None = None
+    extra_formats: tuple[AttentionFormat, ...] | None = None
     strided_out: bool = True
     huge_caches: bool = True
     negative_lengths: bool = True
@@ -82,7 +82,7 @@ limits_of = AttentionKeywords.of
 widest_of = AttentionKeywords.widest
 
 
-def formats_of(target: Target, beside: FormatName | None = None) -> list[FormatName]:
+def formats_of(target: Target, beside: AttentionFormat | None = None) -> list[AttentionFormat]:
     """Of the first cache, or of the extra one `beside` it. Untold, a target takes only V4's."""
     limits = limits_of(target)
     taken = limits.formats or (FORMATS if "format" in target.features else ("v4",))
@@ -123,7 +123,9 @@ def refusal(case: AttentionCase, target: Target) -> str | None:
     )
 
 
-def _cache_refusal(case: AttentionCase, target: Target, beside: FormatName | None) -> str | None:
+def _cache_refusal(
+    case: AttentionCase, target: Target, beside: AttentionFormat | None
+) -> str | None:
     limits, extra = widest_of(target), beside is not None
     past = {row.past for step in case.steps for row in step if row.length < case.k}
     return first_breach(

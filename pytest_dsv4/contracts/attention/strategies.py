@@ -30,7 +30,8 @@ from pytest_dsv4.contracts.attention.limits import (
 )
 from pytest_dsv4.contracts.attention.rows import ANY_ROW, BENIGN, Room, RowKind, full, short
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
-from pytest_dsv4.contracts.formats import FormatName
+from pytest_dsv4.contracts.formats import AttentionFormat
+from pytest_dsv4.contracts.pools import SHARED_POOL
 from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.standard import Cases
 from pytest_dsv4.core.clauses import Scope
@@ -201,15 +202,15 @@ class _Draw:
             steps = [tuple(replace(row, past="minus-one") for row in step) for step in steps]
         return tuple(steps)
 
-    def _format(self, two: bool) -> FormatName:
+    def _format(self, two: bool) -> AttentionFormat:
         names = [n for n in formats_of(self.target) if not two or formats_of(self.target, n)]
         names = [name for name in names if name != "v4" or not self.of.only_v41] or names
         return self.pick(*names) if names[1:] else names[0]
 
-    def _page_stride(self, format: FormatName, page_size: int) -> int:
+    def _page_stride(self, format: AttentionFormat, page_size: int) -> int:
         gap = self.pick(1, 2000) if self.of.page_gaps else 0
         if self.of.far and page_size >= 32 and self.pick(True, False):
-            gap = max(1, layout.SHARED_POOL - layout.page_stride(self.target, format, page_size))
+            gap = max(1, SHARED_POOL - layout.page_stride(self.target, format, page_size))
         return layout.page_stride(self.target, format, page_size, gap)
 
     def _strided_out(self) -> bool:
@@ -232,7 +233,7 @@ class _Draw:
         tokens = min(case.tokens, self._most_tokens(case.heads, case.slots + slots))
         return replace(case, tokens=tokens, extra=extra)
 
-    def _extra_format(self, beside: FormatName) -> FormatName:
+    def _extra_format(self, beside: AttentionFormat) -> AttentionFormat:
         return self.pick(*formats_of(self.target, beside))
 
     def _far_away(self, case: AttentionCase) -> AttentionCase:
