@@ -7,6 +7,7 @@ The worker finds the rest by name, in the contract's folder:
     oracle.judge(call)                      gives what a clause makes its demands of
     oracle.may_write(case, step, staged)    optional: masks, for outputs written only in part
     assertions.assert_right, .known(call)   optional: the oracle as a script states it
+    assertions.counted(call, rows)          optional: masks of the bits that a script compares
 """
 
 from __future__ import annotations
@@ -58,6 +59,8 @@ class Reads(Buffer):
     planned: bool | Callable[[Any], bool] = False
     """Written before a replay, where `plan` can read it. A function takes the keywords."""
     on_host: bool = False
+    constant: bool = False
+    """The same in every step, as a layer's weights are. A class's `__init__` may name it."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +144,8 @@ class Kernel:
     """The other inputs, from the case."""
     stepwise: Mapping[str, Callable[[Any, int], object]] = field(default_factory=dict)
     """Those that depend on the step too. A graph is captured for each set of their values."""
+    eager: Callable[[Any, int], bool] = lambda case, step: False
+    """The steps that run eagerly even where the others are replayed, as a prefill does."""
     features: tuple[str, ...] = ()
     later: tuple[str, ...] = ()
     keywords: type[Keywords] = KernelKeywords
@@ -158,6 +163,10 @@ class Kernel:
         """The buffer, if there is one, that a target may return in place of writing it."""
         return [name for name, role in self.buffers.items() if getattr(role, "or_returned", False)]
 
+    @property
+    def constants(self) -> list[str]:
+        return [name for name, role in self.buffers.items() if getattr(role, "constant", False)]
+
     def given(self, case: Case, features: Collection[str] = ()) -> dict[str, Buffer]:
         """The buffers that a target with these features gets for this case."""
         return {
@@ -171,7 +180,7 @@ class Kernel:
         return Contract(
             name=self.name,
             inputs=(*self.buffers, *self.stepwise, *fixed),
-            fixed_inputs=fixed,
+            fixed_inputs=(*fixed, *self.constants),
             features=self.features,
             later=self.later,
             keywords=self.keywords,

@@ -39,13 +39,12 @@ class Quantised(NamedTuple):
 
 def judged(held: Tensor, format: Format, due: Interval) -> Quantised:
     """`held` is [..., record_bytes], and `due` [..., width]."""
-    kind, groups = format.element, (format.groups, format.group)
-    largest = due.most[..., : format.quantised].unflatten(-1, groups).amax(-1)
+    kind, largest = format.element, _in_groups(due.most, format).amax(-1)
     scales = records.scales_of(held, format)
     coarse = (scales < 0) | (scales > _coarsest(largest, format))
     may_saturate = torch.zeros_like(coarse)
     if format.scale == "e4m3":  # a scale that is rounded to the nearest can be too small
-        least = due.least[..., : format.quantised].unflatten(-1, groups).amax(-1)
+        least = _in_groups(due.least, format).amax(-1)
         may_saturate = scales >= _nearest(least / kind.largest * (1 - _SCALING), E4M3)
     scales, coarse, may_saturate = (
         each.repeat_interleave(format.group, -1) for each in (scales, coarse, may_saturate)
@@ -76,7 +75,7 @@ def judged(held: Tensor, format: Format, due: Interval) -> Quantised:
 def canonical(values: Tensor, format: Format) -> Tensor:
     """The records of a writer that takes the least scale that fits, and rounds ties to even."""
     kind, values = format.element, values.double()
-    groups = values[..., : format.quantised].unflatten(-1, (format.groups, format.group))
+    groups = _in_groups(values, format)
     largest = groups.abs().amax(-1)
     if format.scale == "e4m3":
         scales = _nearest((largest / kind.largest).clamp(min=_LEAST_E4M3), E4M3)
@@ -85,6 +84,10 @@ def canonical(values: Tensor, format: Format) -> Tensor:
     elements = (groups / scales[..., None]).clamp(-kind.filled_to, kind.filled_to)
     codes = records.code_of(elements.flatten(-2), kind)
     return records.pack(format, codes, scales, values[..., format.quantised :])
+
+
+def _in_groups(values: Tensor, format: Format) -> Tensor:
+    return torch.unflatten(values[..., : format.quantised], -1, (format.groups, format.group))
 
 
 def _coarsest(largest: Tensor, format: Format) -> Tensor:

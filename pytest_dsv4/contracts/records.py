@@ -46,7 +46,7 @@ def scales_of(records: Tensor, format: Format) -> Tensor:
         return _viewed(held, torch.float32).double()
     if format.scale == "e4m3":
         return value_of(held, E4M3)
-    each = held.long().unflatten(-1, (format.groups, format.bytes_a_scale))
+    each = torch.unflatten(held.long(), -1, (format.groups, format.bytes_a_scale))
     is_nan = (each[..., 0] == 255) | (each != each[..., :1]).any(-1)
     return power_of_two(each[..., 0] - 127).masked_fill(is_nan, math.nan)
 

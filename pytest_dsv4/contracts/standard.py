@@ -48,6 +48,9 @@ class Cases:
     name: str | None = None
     sent_by: str | None = None
     """Who sends such input, if that is not every caller of the kernel."""
+    text: str | None = None
+    run: Callable[[Any], None] | None = None
+    """With `text`, in place of the usual, where a batch's rows are not what the clause is about."""
 
 
 def eagerly(trial: Any) -> None:
@@ -199,14 +202,15 @@ def standard_clauses(kernel: Kernel, given: Mapping[str, Cases], sent_by: str = 
 
     def text_of(name: str, own: Cases) -> str:
         caller = (own.level or implied[name].level) == "required" and (own.sent_by or sent_by)
-        return f"{implied[name].text}\n\nSent by {caller}." if caller else implied[name].text
+        text = own.text or implied[name].text
+        return f"{text}\n\nSent by {caller}." if caller else text
 
     return [
         rule(
             f"{kernel.name}.{own.name or name}",
             own.level or implied[name].level,
             text_of(name, own),
-            run=implied[name].body,
+            run=own.run or implied[name].body,
             cases=own.cases,
             pinned=own.pinned,
             needs=[

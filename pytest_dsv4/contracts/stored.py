@@ -1,7 +1,8 @@
 """The steps with which references read and write a record. They need no FP8 hardware.
 
 `FORMAT` is a `formats.Format`, and a cache is a pointer to bytes. They share nothing with
-`records.py`, on which the oracles rest.
+`records.py`, on which the oracles rest. Triton passes a part of `FORMAT` on only once it has been
+assigned to a `tl.constexpr`.
 """
 
 from __future__ import annotations
@@ -65,23 +66,25 @@ def load_elements(
     values: tl.tensor, column: tl.tensor, live: tl.tensor, FORMAT: tl.constexpr
 ) -> tl.tensor:
     """Unscaled, in fp32, and 0 where not `live`. `values` points to each record's first."""
+    KIND: tl.constexpr = FORMAT.element
     if FORMAT.is_fp4:
         codes = tl.load(values + column // 2, live, 0).to(tl.int32) >> column % 2 * 4 & 15
     else:
         codes = tl.load(values + column, live, 0)
-    return from_codes(codes, FORMAT.element)
+    return from_codes(codes, KIND)
 
 
 @triton.jit
 def load_scales(
     scales: tl.tensor, group: tl.tensor, live: tl.tensor, FORMAT: tl.constexpr
 ) -> tl.tensor:
+    SCALE: tl.constexpr = FORMAT.scale_kind
     if FORMAT.scale == "fp32":
         factors = tl.load(scales.to(tl.pointer_type(tl.float32)) + group, live, 0)
     else:
         held = tl.load(scales + group * FORMAT.bytes_a_scale, live, 0).to(tl.int32)
         if FORMAT.scale == "e4m3":
-            factors = from_codes(held, FORMAT.scale_kind)
+            factors = from_codes(held, SCALE)
         else:
             factors = tl.where(held == 0, 2.0**-127, two_to(held - 127))
     return factors
@@ -105,10 +108,11 @@ def load_record(
 @triton.jit
 def scale_for(largest: tl.tensor, FORMAT: tl.constexpr) -> tl.tensor:
     """For each group's largest magnitude: the nearest e4m3, or the least power of two that fits."""
+    SCALE: tl.constexpr = FORMAT.scale_kind
     TOP: tl.constexpr = FORMAT.element.filled_to
     if FORMAT.scale == "e4m3":
         needed = tl.maximum(tl.div_rn(largest, tl.full(largest.shape, TOP, tl.float32)), 2.0**-9)
-        scale = from_codes(to_codes(needed, FORMAT.scale_kind), FORMAT.scale_kind)
+        scale = from_codes(to_codes(needed, SCALE), SCALE)
     else:
         largest = tl.maximum(largest, 1e-4)
         scale = two_to(exponent_in(largest) - exponent_in(tl.full(largest.shape, TOP, tl.float32)))
@@ -130,15 +134,16 @@ def store_codes(values: tl.tensor, codes: tl.tensor, FORMAT: tl.constexpr) -> No
 @triton.jit
 def store_scales(scales: tl.tensor, factors: tl.tensor, FORMAT: tl.constexpr) -> None:
     """One record's, [width / group]. A spare byte is 0."""
+    SCALE: tl.constexpr = FORMAT.scale_kind
     group = tl.arange(0, FORMAT.width // FORMAT.group)
     if FORMAT.scale == "fp32":
         tl.store(scales.to(tl.pointer_type(tl.float32)) + group, factors)
     else:
         if FORMAT.scale == "e4m3":
-            held = to_codes(factors, FORMAT.scale_kind)
+            held = to_codes(factors, SCALE)
         else:
             held = tl.where(group < FORMAT.groups, exponent_in(factors) + 127, 0)
-        for byte in tl.static_range(FORMAT.bytes_a_scale):
+        for byte in range(FORMAT.bytes_a_scale):
             tl.store(scales + group * FORMAT.bytes_a_scale + byte, held.to(tl.uint8))
 
 
@@ -155,9 +160,10 @@ def store_record(
     values: tl.tensor, scales: tl.tensor, row: tl.tensor, FORMAT: tl.constexpr
 ) -> None:
     """Quantises one row of fp32, [width]."""
+    KIND: tl.constexpr = FORMAT.element
     groups = tl.reshape(row, (FORMAT.width // FORMAT.group, FORMAT.group))
     factors = scale_for(tl.max(tl.abs(groups), 1), FORMAT)
     elements = tl.div_rn(groups, tl.broadcast_to(factors[:, None], groups.shape))
-    store_codes(values, tl.reshape(to_codes(elements, FORMAT.element), (FORMAT.width,)), FORMAT)
+    store_codes(values, tl.reshape(to_codes(elements, KIND), (FORMAT.width,)), FORMAT)
     store_scales(scales, factors, FORMAT)
     store_plain(values, row, FORMAT)

@@ -59,15 +59,18 @@ class Trial(Generic[CaseType, Result]):
 
         The kernel just before the target lets its dependents start, and only then writes `late`.
         """
-        shapes = [tuple(self.buffers.sizes(step).values()) for step in self.steps]
+        captured = (step for step in self.steps if not self.buffers.kernel.eager(self.case, step))
+        shapes = {step: tuple(self.buffers.sizes(step).values()) for step in captured}
         replays = {}
-        for shape in dict.fromkeys(shapes):
-            self.warm_up(shapes.index(shape), late)
-            replays[shape] = self._capture(late)
+        for step, shape in shapes.items():
+            if shape not in replays:
+                self.warm_up(step, late)
+                replays[shape] = self._capture(late)
         for step in self.steps:
             self.buffers.stage(step)
-            replays[shapes[step]]()
-            yield self.result(self._when("replay"))
+            if step in shapes:
+                replays[shapes[step]]()
+            yield self.result(self._when("replay")) if step in shapes else self.again()
 
     def behind_a_slow_producer(self) -> Iterator[Result]:
         """On a stream that is not the default, and is still producing the inputs."""
@@ -152,6 +155,9 @@ class Trial(Generic[CaseType, Result]):
         return result
 
     def _start(self) -> None:
+        if constants := [n for n in self.buffers.kernel.constants if n in self.buffers.roles]:
+            self.buffers.stage(0)
+            self._publish(constants)
         self._target = self.subject.start(self._inputs())
 
     def _call(self) -> None:
@@ -197,7 +203,8 @@ class Trial(Generic[CaseType, Result]):
     def _is_planned(self, name: str) -> bool:
         role = self.buffers.roles[name]
         planned = getattr(role, "planned", isinstance(role, Updates))
-        return bool(planned(self.keywords) if callable(planned) else planned)
+        is_constant = name in self.buffers.kernel.constants
+        return is_constant or bool(planned(self.keywords) if callable(planned) else planned)
 
     def _publish(self, names: Sequence[str]) -> None:
         for name in names:

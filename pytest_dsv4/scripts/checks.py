@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import inspect
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -93,9 +94,8 @@ class Checks:
         self.expect_ties_to(None)
 
     def expect_ties_to(self, rule: str | None) -> None:
-        trial, script, buffers = self._trial, self._script, self._trial.buffers
-        call = Call(trial.case, buffers.step, trial.subject.target, buffers.staged, {}, "")
-        known = {**script.assertions.known(call), "ties": rule}
+        script, buffers = self._script, self._trial.buffers
+        known = {**script.assertions.known(self._call()), "ties": rule}
         absent = {name for name, value in {**buffers.inputs(), **known}.items() if value is None}
         body = definition_of(script.assertions.assert_right, absent, comments=True).body
         used = [name for name in script.asserted_names if name in names_read_by(*body)]
@@ -103,15 +103,27 @@ class Checks:
         script.asserted.append((script.add(), arguments, body))
 
     def expect_same_bits(self, other: Checks, how: str, rows: slice = slice(None)) -> None:
-        for name, variable in self._variables.items():
-            part = "" if rows == slice(None) else f"[{rows.start}::{rows.step}]"
-            if self._shapes.get(name) != other._shapes.get(name):  # the other has no padding
-                part = f"[{', '.join(f':{size}' for size in other._shapes[name])}]"
+        for name, part in self._counted(other, rows).items():
             bits = f"{{}}{part}.contiguous().view(torch.uint8)".format
-            message = f"{name} is not what it was {how}"
+            message, variable = f"{name} is not what it was {how}", self._variables[name]
             self._script.add(
                 f"assert {bits(variable)}.equal({bits(other.kept(name))}), {message!r}"
             )
+
+    def _counted(self, other: Checks, rows: slice) -> dict[str, str]:
+        """For each output, the subscript of what is not free. A mask covers a leading part."""
+        if counted := getattr(self._script.assertions, "counted", None):
+            return {
+                name: f"{_leading(mask.shape)}[{self._script.tensors.value('counted', mask)}]"
+                for name, mask in counted(self._call(), rows).items()
+            }
+        part = "" if rows == slice(None) else f"[{rows.start}::{rows.step}]"
+        unpadded = {n: _leading(s) for n, s in other._shapes.items() if s != self._shapes.get(n)}
+        return dict.fromkeys(self._variables, part) | unpadded
+
+    def _call(self) -> Call:
+        trial, buffers = self._trial, self._trial.buffers
+        return Call(trial.case, buffers.step, trial.subject.target, buffers.staged, {}, "")
 
     def _argument(self, name: str, known: dict[str, object]) -> str:
         if name in known:
@@ -123,3 +135,7 @@ class Checks:
         if name.endswith("_before"):
             return name
         return self._variables.get(name) or self._trial.expression(name)
+
+
+def _leading(shape: Iterable[int]) -> str:
+    return f"[{', '.join(f':{size}' for size in shape)}]"

@@ -122,10 +122,8 @@ class Rehearsal(Trial[Any, Checks]):
     def _fill(self, names: Iterable[str]) -> list[str]:
         """Make the script's buffers hold the staged step."""
         script, lines = self._script, []
-        if script.trial is not self:
+        if is_first := script.trial is not self:
             script.trial, self._held = self, {}
-            if script.is_class:
-                lines.append(f"kernel = {script.target}({self._arguments('__init__')})")
         for name in names:
             role, staged = self.buffers.roles[name], self.buffers.staged[name]
             held, before = self._held.get(name), self._results.get(self.buffers.step - 1)
@@ -139,6 +137,8 @@ class Rehearsal(Trial[Any, Checks]):
                 lines.append(f"{name}.copy_({script.tensors.value(name, staged)})")
             stays = isinstance(role, Reads) and name not in self._clobbered
             self._held[name] = staged.clone() if stays else None
+        if is_first and script.is_class:
+            lines.append(f"kernel = {script.target}({self._arguments('__init__')})")
         return lines
 
     def _declaring(self, name: str) -> list[str]:
