@@ -44,7 +44,7 @@ def inputs(dtype):
         "hash_table": table[:, :6],
         "bias": torch.zeros(384),
         "live_rows": table[0, 0],
-        **{"top_k": 6, "scale": 1.5, "pdl": True, "device": table.device},
+        **{"top_k": 6, "shared_experts": 1, "scale": 1.5, "pdl": True, "device": table.device},
         **dict.fromkeys(
             ("out", "page_table", "block_table", "packed", "indices", "extra_indices"), table
         ),

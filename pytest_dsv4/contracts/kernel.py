@@ -107,6 +107,8 @@ class Returns:
     kept: bool = False
     """The target may keep its memory. Otherwise that is spoilt once it has been read."""
     form: Form | None = None
+    when: Callable[[Any], object] = lambda case: True
+    """In other cases it has no place among what the target returns."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +150,7 @@ class Kernel:
     """The steps that run eagerly even where the others are replayed, as a prefill does."""
     features: tuple[str, ...] = ()
     later: tuple[str, ...] = ()
+    aliases: Mapping[str, str] = field(default_factory=dict)
     keywords: type[Keywords] = KernelKeywords
     shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
     shapes_in: Callable[[Any], Mapping[str, object]] = lambda case: {}
@@ -175,6 +178,10 @@ class Kernel:
             if (name in features if role.on_request else role.when(case))
         }
 
+    def returned(self, case: Case) -> dict[str, Returns]:
+        """The results of this case, in their order."""
+        return {name: role for name, role in self.returns.items() if role.when(case)}
+
     def contract(self) -> Contract:
         fixed = (*self.fixed, "device")
         return Contract(
@@ -183,6 +190,7 @@ class Kernel:
             fixed_inputs=(*fixed, *self.constants),
             features=self.features,
             later=self.later,
+            aliases=self.aliases,
             keywords=self.keywords,
             shapes_of=self.shapes_of,
             shapes_in=self.shapes_in,

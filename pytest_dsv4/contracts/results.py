@@ -63,7 +63,7 @@ def _instead(buffers: Buffers, returned: object, named: Collection[str]) -> Tens
 
 def by_name(buffers: Buffers, returned: object) -> Tensors:
     kernel = buffers.kernel
-    roles = {name: role for name, role in kernel.returns.items() if name not in buffers.roles}
+    roles = {n: role for n, role in kernel.returned(buffers.case).items() if n not in buffers.roles}
     if not roles:
         return {}
     parts = (

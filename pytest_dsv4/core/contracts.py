@@ -7,7 +7,7 @@ import importlib
 import pkgutil
 from collections.abc import Callable, Mapping
 from contextlib import AbstractContextManager
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Protocol
 
 from pytest_dsv4.core.errors import BadInput, unknown
@@ -47,6 +47,8 @@ class Contract:
     """The optional inputs. Naming one turns its clauses on."""
     later: tuple[str, ...] = ()
     """The inputs that came after the contract's first release."""
+    aliases: Mapping[str, str] = field(default_factory=dict)
+    """Other names by which a target may take an input, each with that input."""
     shapes_of: Callable[[Model, Target], Mapping[str, object]] = lambda model, target: {}
     """The limits that keep a target to one model's shapes."""
     shapes_in: Callable[[Any], Mapping[str, object]] = lambda case: {}

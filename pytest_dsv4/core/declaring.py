@@ -101,15 +101,19 @@ def _is_unset(parameter: inspect.Parameter) -> bool:
 
 
 def inputs_by_method(code: Callable[..., Any], contract: Contract) -> dict[str, list[str]]:
+    def spelt(inputs: Sequence[str]) -> list[str]:
+        return [*inputs, *(alias for alias, name in contract.aliases.items() if name in inputs)]
+
+    later = (*contract.later, *contract.aliases)
     if not inspect.isclass(code):
-        return {"__call__": named_inputs(code, contract.inputs, contract.later, bound=False)}
+        return {"__call__": named_inputs(code, spelt(contract.inputs), later, bound=False)}
     named = {}
     for method in ("__init__", "plan", "__call__"):
         if any(method in vars(base) for base in code.__mro__[:-1]):
             valid = contract.fixed_inputs if method == "__init__" else contract.inputs
             try:
                 bound = inspect.isfunction(inspect.getattr_static(code, method))
-                named[method] = named_inputs(getattr(code, method), valid, contract.later, bound)
+                named[method] = named_inputs(getattr(code, method), spelt(valid), later, bound)
             except BadInput as problem:
                 raise BadInput(f"{method}: {problem}") from None
     if "__call__" not in named:
@@ -125,7 +129,8 @@ def _describe(
     require(contract.inputs, f"a {contract.name} is declared with dsv4.pipeline, from its stages")
     keywords = build(contract.keywords, given, "keyword")
     methods = inputs_by_method(code, contract)
-    inputs = frozenset(name for names in methods.values() for name in names)
+    parameters = {name for names in methods.values() for name in names}
+    inputs = frozenset(contract.aliases.get(name, name) for name in parameters)
     for feature in (*(keywords.features or ()), *keywords.requires):
         if feature not in contract.features:
             raise BadInput(unknown("feature", feature, contract.features))
@@ -141,4 +146,5 @@ def _describe(
         code=f"{getattr(code, '__module__', '')}.{getattr(code, '__qualname__', label)}",
         methods=tuple((method, tuple(names)) for method, names in methods.items()),
         stated=frozenset(given),
+        aliases=tuple(pair for pair in contract.aliases.items() if pair[0] in parameters),
     )

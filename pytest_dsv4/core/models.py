@@ -23,6 +23,7 @@ class Model:
     """The most tokens that a step verifies for one request. SGLang runs V4's draft layer thrice."""
     max_context: int = 2**20
     window: int = 128
+    hidden: int = 4096
 
     @property
     def heads_on_a_rank(self) -> list[int]:
@@ -34,7 +35,7 @@ MODELS = {
     model.name: model
     for model in (
         Model("flash", "v4", 64, 512, ((256, 6),), 1.5, (4, 128), next_n=4),
-        Model("pro", "v4", 128, 1024, ((384, 6),), 2.5, (4, 128), next_n=4),
-        Model("v4.1", "v4.1", 64, 512, ((384, 6), (128, 3)), 1.5, (1, 2), next_n=6),
+        Model("pro", "v4", 128, 1024, ((384, 6),), 2.5, (4, 128), next_n=4, hidden=7168),
+        Model("v4.1", "v4.1", 64, 512, ((384, 6), (128, 3)), 1.5, (1, 2), next_n=6, hidden=5120),
     )
 }

@@ -86,6 +86,11 @@ class Target:
     """For a pipeline, the targets that it chains."""
     stated: frozenset[str] = frozenset()
     """The keywords that it gave, be it with their defaults."""
+    aliases: tuple[tuple[str, str], ...] = ()
+    """Its parameters that go by another name than their input, each with that input."""
+
+    def input_for(self, parameter: str) -> str:
+        return dict(self.aliases).get(parameter, parameter)
 
     def declared(self) -> dict[str, object]:
         """The keywords that make a difference."""

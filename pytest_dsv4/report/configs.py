@@ -65,6 +65,7 @@ def _model(name: str, config: Config) -> Model:
             _whole(config, "max_position_embeddings", 1, 2**31, default=2**31), usual.max_context
         ),
         window=_whole(config, "sliding_window", 16, 1024, default=usual.window),
+        hidden=_whole(config, "hidden_size", 1, 2**14, default=usual.hidden),
     )
 
 

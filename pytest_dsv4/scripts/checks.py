@@ -70,7 +70,7 @@ class Checks:
         self._trial, self._script, self._variables = trial, script, variables
         self._kept: dict[str, str] = {}
         self._block = script.add()
-        returns = trial.buffers.kernel.returns.items()
+        returns = trial.buffers.kernel.returned(trial.case).items()
         self._shapes = {n: shape_of(role.axes, trial.case) for n, role in returns if role.axes}
         if script.checks_shapes:
             script.add(*(f"assert {variables[n]}.shape == {s}" for n, s in self._shapes.items()))

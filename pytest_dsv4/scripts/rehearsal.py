@@ -52,7 +52,7 @@ class Rehearsal(Trial[Any, Checks]):
         return result
 
     def expect_usable(self) -> None:
-        for name, role in self.buffers.kernel.returns.items():
+        for name, role in self.buffers.kernel.returned(self.case).items():
             if form := role.form:
                 variable = self._variables[name]
                 dtypes = ", ".join(f"torch.{dtype}" for dtype in form.dtypes(self.keywords))
@@ -177,9 +177,8 @@ class Rehearsal(Trial[Any, Checks]):
         return [f"{name}_before = {name}.clone()" for name in names]
 
     def _invoking(self, suffix: str = "") -> list[str]:
-        returns = {
-            n: r for n, r in self.buffers.kernel.returns.items() if n not in self.buffers.roles
-        }
+        due = self.buffers.kernel.returned(self.case)
+        returns = {name: role for name, role in due.items() if name not in self.buffers.roles}
         if self.buffers.kernel.returnable and may_return(self.subject.code):
             returns["returned"] = Returns(None, "integers")
         written = (n for n, role in self.buffers.roles.items() if not isinstance(role, Reads))
@@ -198,7 +197,8 @@ class Rehearsal(Trial[Any, Checks]):
         return [f"{results} = {call}" if returns else call]
 
     def _arguments(self, method: str) -> str:
-        return ", ".join(f"{n}={self.expression(n)}" for n in self.subject.named.get(method, ()))
+        names, input_for = self.subject.named.get(method, ()), self.subject.target.input_for
+        return ", ".join(f"{name}={self.expression(input_for(name))}" for name in names)
 
     def _on_host(self, name: str) -> bool:
         return getattr(self.buffers.roles[name], "on_host", False)

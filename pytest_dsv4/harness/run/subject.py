@@ -50,8 +50,9 @@ class Subject:
             return Instance(self, self.call("__init__", self.code, inputs))
 
     def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
+        names = self.named.get(method, ())
         try:
-            return function(**{name: inputs[name] for name in self.named.get(method, ())})
+            return function(**{name: inputs[self.target.input_for(name)] for name in names})
         except (AdapterError, KeyboardInterrupt):
             raise
         except BaseException as problem:
