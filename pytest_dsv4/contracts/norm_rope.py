@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from pytest_dsv4.contracts.intervals import ROUNDOFF, Interval, joined
+from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval, joined
 from pytest_dsv4.harness.run.bits import mix
 
 ROPE_WIDTH = 64
@@ -32,10 +32,22 @@ def turned(values: Interval, cos_sin: Tensor) -> Interval:
 
 
 def _combined(a: Interval, x: Tensor, b: Interval, y: Tensor) -> Interval:
-    """a x + b y, with each product and the sum rounded."""
+    """a x + b y, with each product and the sum rounded, or flushed to 0."""
     first, second = a.times(Interval.around(x)), b.times(Interval.around(y))
     total = Interval(first.low + second.low, first.high + second.high)
-    return total.widened(2 * ROUNDOFF * (first.most + second.most))
+    return total.widened(2 * ROUNDOFF * (first.most + second.most) + 3 * LEAST_NORMAL)
+
+
+def mixed(values: Interval) -> Interval:
+    """Times Sylvester's Hadamard matrix, over the root of its size. That is a power of two."""
+    width = values.low.shape[-1]
+    signs = values.low.new_ones(1, 1)
+    while len(signs) < width:
+        signs = torch.cat((signs.tile(2), torch.cat((signs, -signs), 1)))
+    # A sum in any order; then a fast rsqrt and a product.
+    error = (values.high - values.low) / 2 + (width + 4) * ROUNDOFF * values.most + LEAST_NORMAL
+    middle = (values.low + values.high) / 2 @ signs
+    return Interval.around(middle / width**0.5, error.sum(-1, keepdim=True) / width**0.5)
 
 
 def angles(positions: Tensor, salt: int) -> Tensor:

@@ -6,6 +6,7 @@ scale, each element must then be the nearest to its value.
 
 from __future__ import annotations
 
+import functools
 import math
 from typing import NamedTuple
 
@@ -13,15 +14,17 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.contracts import records
-from pytest_dsv4.contracts.formats import E4M3, Format, SmallFloat
+from pytest_dsv4.contracts.formats import E2M1, E4M3, Format, SmallFloat
 from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval, joined
 from pytest_dsv4.contracts.records import exponent_of, power_of_two
 
 FLOOR = 1e-4
-"""A writer may take a group's largest value to be this, where it is less."""
+"""Some writers raise a group's largest value to this, and others its scale, which is coarser."""
 _LEAST_E4M3 = 2.0**-9
 _SCALING = 4 * ROUNDOFF  # a reciprocal and a product, or a fast division
 _LOGARITHM = 2.0**-18  # ceil(log2(x)) in fp32 can pass a power of two that x only nears
+UNSCALED = E2M1.largest * _LEAST_E4M3 / 2 * (1 + _SCALING)
+"""Up to this, a group's e4m3 scale may round to 0."""
 
 
 class Quantised(NamedTuple):
@@ -39,35 +42,23 @@ class Quantised(NamedTuple):
 
 def judged(held: Tensor, format: Format, due: Interval) -> Quantised:
     """`held` is [..., record_bytes], and `due` [..., width]."""
-    kind, largest = format.element, _in_groups(due.most, format).amax(-1)
-    scales = records.scales_of(held, format)
-    coarse = (scales < 0) | (scales > _coarsest(largest, format))
-    may_saturate = torch.zeros_like(coarse)
-    if format.scale == "e4m3":  # a scale that is rounded to the nearest can be too small
-        least = _in_groups(due.least, format).amax(-1)
-        may_saturate = scales >= _nearest(least / kind.largest * (1 - _SCALING), E4M3)
-    scales, coarse, may_saturate = (
-        each.repeat_interleave(format.group, -1) for each in (scales, coarse, may_saturate)
-    )
-    cell = _cell(records.codes_of(held, format), kind, may_saturate)
-    cell = Interval(cell.low * scales, cell.high * scales)
-    if format.scale == "e4m3":  # a scale of 0 stands for a group that rounds to it
-        nothing = Interval.around(scales, kind.largest * _LEAST_E4M3 / 2 * (1 + _SCALING))
-        cell = Interval(*(a.where(scales == 0, b) for a, b in zip(nothing, cell, strict=True)))
-    if format.scale in ("e4m3", "fp32"):  # a power of two scales exactly
-        cell = Interval(
-            cell.low - cell.low.abs() * _SCALING, cell.high + cell.high.abs() * _SCALING
-        )
-    cell = cell.widened(LEAST_NORMAL * (cell.least == 0))
+    codes, scales = records.codes_of(held, format), records.scales_of(held, format)
+    coarse = (scales < 0) | (scales > coarsest_scales(due, format))
+    coarse, each = (part.repeat_interleave(format.group, -1) for part in (coarse, scales))
+    low, high = (ends[codes] * each for ends in cells(format, held.device))
+    if format.scale == "e4m3":
+        ample = (scales >= saturating_scales(due, format)).repeat_interleave(format.group, -1)
+        element, top = records.value_of(codes, format.element), format.element.largest
+        low = low.masked_fill(ample & (element == -top), -math.inf)
+        high = high.masked_fill(ample & (element == top), math.inf)
+        low, high = low.masked_fill(each == 0, -UNSCALED), high.masked_fill(each == 0, UNSCALED)
+    cell, scaled = Interval(low, high), before_scaling(due, format)
     values = records.decode(held, format)
-    scaled = due.columns(slice(format.quantised))
     wrong = ~((cell.low <= scaled.high) & (scaled.low <= cell.high))
     if format.plain:
         plain = values[..., format.quantised :]
-        allowed = due.columns(slice(format.quantised, None)).in_bfloat16()
-        flushed = (plain == 0) & (allowed.least < LEAST_NORMAL)
-        wrong = torch.cat((wrong, ~(allowed.holds(plain) | flushed)), -1)
-        coarse = torch.cat((coarse, torch.zeros_like(flushed)), -1)
+        off = ~plain_columns(due, format).holds(plain)
+        wrong, coarse = torch.cat((wrong, off), -1), torch.cat((coarse, torch.zeros_like(off)), -1)
         cell = joined(cell, Interval.around(plain))
     return Quantised(values, cell, ~values.isfinite(), coarse, wrong)
 
@@ -86,28 +77,69 @@ def canonical(values: Tensor, format: Format) -> Tensor:
     return records.pack(format, codes, scales, values[..., format.quantised :])
 
 
-def _in_groups(values: Tensor, format: Format) -> Tensor:
-    return torch.unflatten(values[..., : format.quantised], -1, (format.groups, format.group))
-
-
-def _coarsest(largest: Tensor, format: Format) -> Tensor:
-    needed = largest.clamp(min=FLOOR) / format.element.filled_to * (1 + _LOGARITHM)
+def coarsest_scales(due: Interval, format: Format) -> Tensor:
+    """[..., groups]: what fits each group, or the floor, rounded up to a scale that writers use."""
+    needed = _in_groups(due.most, format).amax(-1) / format.element.filled_to
+    needed = needed.clamp(min=FLOOR) * (1 + _LOGARITHM)
     if format.scale != "e4m3":
         return _power_from(needed)
     step = power_of_two(exponent_of(needed).clamp(min=1 - E4M3.bias) - E4M3.mantissa_bits)
     return (needed / step).ceil() * step
 
 
-def _cell(codes: Tensor, kind: SmallFloat, may_saturate: Tensor) -> Interval:
-    """From half way to the element below to half way to the one above, before scaling."""
-    value = records.value_of(codes, kind)
+def saturating_scales(due: Interval, format: Format) -> Tensor:
+    """[..., groups]. The nearest e4m3 scale can be too small: from it on, elements may saturate."""
+    needed = _in_groups(due.least, format).amax(-1) / format.element.largest
+    return _nearest(needed * (1 - _SCALING), E4M3)
+
+
+def before_scaling(due: Interval, format: Format) -> Interval:
+    """[..., quantised]: what a writer may round to the elements.
+
+    The model rounds an MXFP4 key under the least scale that fits. A writer may pack that result
+    under another scale: half of it if the largest value was rounded down, or its own floor.
+    """
+    values = _perhaps_flushed(due.columns(slice(format.quantised)))
+    if not (format.is_fp4 and format.scale == "ue8m0"):
+        return values
+    low, high = values
+    for sizes in (due.least, due.most):
+        needed = _in_groups(sizes, format).amax(-1) / format.element.largest
+        scales = _power_from(needed.clamp(min=LEAST_NORMAL)).repeat_interleave(format.group, -1)
+        low = low.minimum(_nearest(values.low / scales, format.element) * scales)
+        high = high.maximum(_nearest(values.high / scales, format.element) * scales)
+    return Interval(low, high)
+
+
+def plain_columns(due: Interval, format: Format) -> Interval:
+    return _perhaps_flushed(due.columns(slice(format.quantised, None))).in_bfloat16()
+
+
+@functools.cache
+def cells(format: Format, device: torch.device) -> Interval:
+    """By code, before scaling: from half way to the element below to half way to the one above."""
+    kind = format.element
+    value = records.value_of(torch.arange(2**kind.bits, device=device), kind)
     size = value.abs()
     up, down = (
         power_of_two(exponent_of(each).clamp(min=1 - kind.bias) - kind.mantissa_bits - 1)
         for each in (size, size * (1 - ROUNDOFF))
     )
-    up = up.masked_fill(may_saturate & (size == kind.largest), math.inf)
-    return Interval(value - up.where(value < 0, down), value + down.where(value < 0, up))
+    low, high = value - up.where(value < 0, down), value + down.where(value < 0, up)
+    error = _SCALING * (format.scale in ("e4m3", "fp32"))  # a power of two scales exactly
+    return Interval(low - low.abs() * error, high + high.abs() * error)
+
+
+def _perhaps_flushed(values: Interval) -> Interval:
+    low, high = values
+    return Interval(
+        low.masked_fill((low > 0) & (low < LEAST_NORMAL), 0),
+        high.masked_fill((high < 0) & (high > -LEAST_NORMAL), 0),
+    )
+
+
+def _in_groups(values: Tensor, format: Format) -> Tensor:
+    return torch.unflatten(values[..., : format.quantised], -1, (format.groups, format.group))
 
 
 def _power_from(values: Tensor) -> Tensor:
