@@ -86,7 +86,7 @@ def load_scales(
         if FORMAT.scale == "e4m3":
             factors = from_codes(held, SCALE)
         else:
-            factors = tl.where(held == 0, 2.0**-127, two_to(held - 127))
+            factors = tl.where(held == 0, 1 << 22, held << 23).to(tl.float32, bitcast=True)
     return factors
 
 

@@ -18,7 +18,8 @@ from pytest_dsv4.core.errors import AdapterError
 def operator(name: str, namespace: str = "_C") -> Any:
     """`torch.ops.<namespace>.<name>`."""
     folder, operators = folder_of("vllm"), getattr(torch.ops, namespace)
-    patterns = (f"{namespace}_stable_libtorch.*so", f"{namespace}.*so")
+    stem = "_C" if namespace.startswith("_C_") else namespace  # one library has all of those
+    patterns = (f"{stem}_stable_libtorch.*so", f"{stem}.*so")
     libraries = [path for pattern in patterns for path in sorted(folder.glob(pattern))]
     for library in libraries:
         if not hasattr(operators, name):

@@ -12,7 +12,11 @@ from triton.runtime import interpreter
 
 from .errors import Unsupported
 
-_FP8 = {"fp8e4nv": torch.float8_e4m3fn, "fp8e5": torch.float8_e5m2}
+_FP8 = {
+    "fp8e4nv": torch.float8_e4m3fn,
+    "fp8e5": torch.float8_e5m2,
+    "fp8e4b8": torch.float8_e4m3fnuz,
+}
 
 
 def values_of(handle: Any) -> Any:
