@@ -149,4 +149,4 @@ def _power_from(values: Tensor) -> Tensor:
 
 
 def _nearest(values: Tensor, kind: SmallFloat) -> Tensor:
-    return records.value_of(records.code_of(values, kind), kind)
+    return records.value_of(records.code_of(values.nan_to_num(), kind), kind)
