@@ -24,8 +24,7 @@ from pytest_dsv4.core.clauses import clause, gpu, graphs
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.chain_trial import ChainTrial, Replay
 
-TOPK, ATTENTION = 1, 2
-REPEATABLE = [stage_claims(TOPK, "repeatable"), stage_claims(ATTENTION, "repeatable")]
+REPEATABLE = [stage_claims("topk", "repeatable"), stage_claims("attention", "repeatable")]
 
 
 padded_replay = rule(
@@ -46,7 +45,7 @@ padded_replay = rule(
     "decode.padding-changes-nothing",
     "claimed",
     cases=steps_of(emptying),
-    needs=[*REPEATABLE, stage_claims(ATTENTION, "independent_rows"), graphs, stages_fit],
+    needs=[*REPEATABLE, stage_claims("attention", "independent_rows"), graphs, stages_fit],
     weight=0.25,
 )
 def padding_changes_nothing(decode: ChainTrial) -> None:

@@ -16,10 +16,13 @@ class Link:
 
     source: str
     output: str
+    """Or several, with spaces between them."""
     stage: str
     input: str
-    convert: Callable[[Any, Any], Any] = lambda values, case: values
-    """Takes the output, and the later stage's case."""
+    convert: Callable[..., Any] = lambda values, case: values
+    """Takes each output, and the later stage's case."""
+    when: Callable[[Any], bool] = lambda case: True
+    """Takes the chain's case."""
 
 
 @dataclass(frozen=True)

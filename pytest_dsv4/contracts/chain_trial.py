@@ -36,7 +36,7 @@ class ChainTrial:
 
     def __init__(self, case: Any, subject: Subject) -> None:
         chain: Chain = importlib.import_module(f"{__package__}.{subject.target.contract}").CHAIN
-        self.case, self._links = case, chain.links
+        self.case, self._links = case, [link for link in chain.links if link.when(case)]
         self.steps = range(len(getattr(case, chain.stages[0]).steps))
         self._trials: dict[str, Trial[Any, Judged]] = {}
         self._seen: dict[tuple[str, int], Tensors] = {}
@@ -103,4 +103,5 @@ class ChainTrial:
     def _feed(self, link: Link, outputs: Tensors) -> None:
         trial = self._trials[link.stage]
         staged = trial.buffers.staged[link.input]
-        staged.copy_(link.convert(outputs[link.output], trial.case).reshape(staged.shape))
+        values = link.convert(*(outputs[name] for name in link.output.split()), trial.case)
+        staged.copy_(values.reshape(staged.shape))

@@ -17,7 +17,7 @@ class Pipeline:
 
 
 def pipeline(*stages: object, name: str | None = None) -> Pipeline:
-    """A `metadata` target feeding a `topk` target, and that perhaps an `attention` target.
+    """Targets that feed one another in one graph, such as a `metadata` and a `topk` target.
 
     Assign the result to a name in your module.
     """

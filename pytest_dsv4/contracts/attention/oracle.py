@@ -10,6 +10,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pytest_dsv4.contracts import records
+from pytest_dsv4.contracts.attention.cases import AttentionCase
+from pytest_dsv4.contracts.formats import FORMATS
 from pytest_dsv4.contracts.oracles import Call, Judged, points
 from pytest_dsv4.core.pictures import Picture
 
@@ -51,7 +54,7 @@ def judge(call: Call) -> Attended:
         out = out.masked_fill(free[:, None, None], 0)
     return Attended(
         q=inputs["q"][:, live],
-        kv=torch.cat([inputs[f"{of}clean_kv"] for of in case.caches]),
+        kv=torch.cat([_held(one, inputs, of) for of, one in case.caches.items()]),
         named=torch.cat(named, 1),
         scale=case.scale,
         sink=inputs["sink"][live] if case.sink else None,
@@ -59,6 +62,14 @@ def judge(call: Call) -> Attended:
         when=call.when,
         first_slots=[(one.first_slot, one.slots) for one in case.caches.values()],
     )
+
+
+def _held(case: AttentionCase, inputs: dict[str, Tensor], of: str) -> Tensor:
+    """A cache's values. Pages with no junk are decoded, since a chain may have written them."""
+    if case.page_size and case.junk == "none":
+        format = FORMATS[case.format]
+        return records.decode(records.records_in(inputs[f"{of}paged_kv"], format), format)
+    return inputs[f"{of}clean_kv"]
 
 
 @dataclass

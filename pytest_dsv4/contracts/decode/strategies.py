@@ -15,7 +15,7 @@ from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.metadata import batches
 from pytest_dsv4.contracts.metadata.cases import Batch
 from pytest_dsv4.contracts.metadata.strategies import Steps
-from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
+from pytest_dsv4.contracts.pipeline.strategies import draw_batches, stage_of, two_requests_fit
 from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.cases import Row
@@ -39,11 +39,10 @@ def stages_fit(scope: Scope) -> str | None:
     return two_requests_fit(scope, attention_limits.limits_of(attending).max_rows)
 
 
-def stage_claims(stage: int, keyword: str) -> Need:
+def stage_claims(stage: str, keyword: str) -> Need:
     def need(scope: Scope) -> str | None:
-        target = scope.target.stages[stage]
-        claimed = getattr(target.keywords, keyword)
-        return None if claimed else f"its {target.contract} stage does not claim {keyword}"
+        claimed = getattr(stage_of(scope, stage).keywords, keyword)
+        return None if claimed else f"its {stage} stage does not claim {keyword}"
 
     return need
 

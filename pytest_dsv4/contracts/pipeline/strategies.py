@@ -16,14 +16,19 @@ from pytest_dsv4.contracts.topk import limits as topk_limits
 from pytest_dsv4.contracts.topk.cases import MAX_RECIPES, Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_width
 from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.core.targets import Target
 
 _TOKENS = {"cpu": 16, "cuda": MAX_RECIPES}
 
 CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.filled)
 
 
+def stage_of(scope: Scope, contract: str) -> Target:
+    return next(stage for stage in scope.target.stages if stage.contract == contract)
+
+
 def two_requests_fit(scope: Scope, most: int = MAX_RECIPES) -> str | None:
-    producer, consumer, *_ = scope.target.stages
+    producer, consumer = (stage_of(scope, name) for name in ("metadata", "topk"))
     most = min(most, most_rows(replace(scope, target=consumer)))
     if not topk_limits.limits_of(consumer).long_rows:
         return "its top-k declares long_rows=False"
