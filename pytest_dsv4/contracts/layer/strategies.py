@@ -20,7 +20,7 @@ from pytest_dsv4.contracts.indexer.strategies import chained
 from pytest_dsv4.contracts.layer.cases import LayerCase
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
-from pytest_dsv4.contracts.sizes import round_up
+from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.slots import limits as mapping
 from pytest_dsv4.contracts.slots.cases import Request, indices_only
 from pytest_dsv4.contracts.store import limits as storing
@@ -84,7 +84,9 @@ def _written(scope: Scope) -> list[list[Pages]]:
     stages = Stages(*scope.target.stages)
     formats, sizes = storing.formats_of(stages.store), storing.limits_of(stages.store).page_sizes
     read = [(cache.format, cache.page_size) for cache in _picked(scope)], _keys(stages)
-    shared = ([p for p in dict.fromkeys(each) if p[0] in formats and p[1] in sizes] for each in read)
+    shared = (
+        [p for p in dict.fromkeys(each) if p[0] in formats and p[1] in sizes] for each in read
+    )
     return list(filter(None, shared))
 
 
@@ -131,18 +133,30 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
     keys = pools.pool_for(stages.indexer, *(written if stores_keys else pick(*_keys(stages))), room)
     attention = _attention_case(stages.attention, cache, tokens, room, seed)
     slots = indices_only(
-        tokens, cache.k, longest, cache.page_size, -(-room // cache.page_size), seed
+        tokens, cache.k, longest, cache.page_size, units_for(room, cache.page_size), seed
     )
     ratio = min(mapping.limits_of(stages.slots).compress_ratios)
     requests = (Request(longest * ratio, copies=tokens),)
     return LayerCase(
-        ordinary_case(stages.store, *written, room, tokens, len(metadata.steps), seed),
+        ordinary_case(
+            stages.store,
+            dense_pool(stages.store, *written, room),
+            tokens,
+            len(metadata.steps),
+            seed,
+        ),
         metadata,
         chained(stages.indexer, tokens, longest, keys, seed=seed),
         lay_out(topk, cache.k, [[Row(longest)] * tokens], Layout()),
         replace(slots, compress_ratio=ratio, steps=(requests,)),
         attention,
     )
+
+
+def dense_pool(store: Target, format: FormatName, page_size: int, slots: int) -> pools.Pool:
+    """With the stride that every store takes."""
+    pool = pools.pool_for(store, format, page_size, slots)
+    return replace(pool, page_stride=storing.least_stride(pool, store))
 
 
 def _attention_case(
@@ -162,7 +176,9 @@ def _attention_case(
     limits = attending.limits_of(target)
     fields = one(*cache[:3], slots, "extra_lengths" if cache.beside else "lengths")
     if cache.beside:
-        window = one(cache.beside, limits.page_sizes[0], min(limits.k), 2 * min(limits.k), "lengths")
+        window = one(
+            cache.beside, limits.page_sizes[0], min(limits.k), 2 * min(limits.k), "lengths"
+        )
         fields = {**window, "extra": ExtraCache(**fields)}
     sink = "sink" in target.features
     return AttentionCase(tokens, min(limits.heads), junk="none", sink=sink, seed=seed, **fields)
