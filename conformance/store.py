@@ -156,7 +156,7 @@ norm = rule(
 rope = rule(
     "store.rope",
     "required",
-    f"""With `cos_sin`, the last 64 channels then turn in interleaved pairs, by the token's position.
+    f"""With `cos_sin`, the last 64 channels then turn in interleaved pairs, by the position.
 
     Sent by {EVERY_WRITER}.
     """,

@@ -37,7 +37,7 @@ def turn(row: tl.tensor, angles: tl.tensor, WIDTH: tl.constexpr) -> tl.tensor:
 
 @triton.jit
 def mix(row: tl.tensor) -> tl.tensor:
-    """The Hadamard matrix of 128: seven times, the sums of neighbours and then their differences."""
+    """The Hadamard matrix of 128: seven times, neighbours' sums and then their differences."""
     for _ in tl.static_range(7):
         even, odd = tl.split(tl.reshape(row, (64, 2)))
         row = tl.reshape(tl.trans(tl.join(even + odd, even - odd)), (128,))

@@ -170,7 +170,7 @@ def page_1994(batches: Batches) -> Callable[[Scope], Iterator[StoreCase]]:
 def ordinary_case(
     target: Target, pool: pools.Pool, tokens: int, steps: int, seed: int = 0
 ) -> StoreCase:
-    """For a chain: values near 1, into a cache of ordinary records, fused only as `target` needs."""
+    """For a chain: values near 1, into ordinary records, fused only as `target` needs."""
     needed = required(target)
     return StoreCase(
         tokens,
