@@ -16,8 +16,6 @@ from pytest_dsv4.contracts.slots.variants import Listed, in_torch, mapped
 
 control = functools.partial(mutants.control, "slots", of=list_slots)
 
-Span = tuple[tl.tensor, tl.tensor]
-
 
 # Faults in the mapping of indices
 
@@ -108,7 +106,7 @@ def reads_past_the_table(
 @triton.jit
 def window_one_too_long(
     position: tl.tensor, token: tl.tensor, window: tl.tensor, draft_block: tl.tensor
-) -> Span:
+) -> tuple[tl.tensor, tl.tensor]:
     """Its row has room for 128, so the token loses its own position."""
     first = tl.maximum(position - window, 0)
     return first, tl.minimum(position + 1, first + window)
@@ -118,7 +116,7 @@ def window_one_too_long(
 @triton.jit
 def window_one_too_short(
     position: tl.tensor, token: tl.tensor, window: tl.tensor, draft_block: tl.tensor
-) -> Span:
+) -> tuple[tl.tensor, tl.tensor]:
     return reference.window_of(position, token, window - 1, draft_block)
 
 
@@ -168,7 +166,7 @@ def window_starts_one_early(
 @triton.jit
 def drafts_push_the_window(
     position: tl.tensor, token: tl.tensor, window: tl.tensor, draft_block: tl.tensor
-) -> Span:
+) -> tuple[tl.tensor, tl.tensor]:
     _, end = reference.window_of(position, token, window, draft_block)
     return end - window, end
 
