@@ -60,6 +60,7 @@ def _table() -> dict[str, dict[str, Patch]]:
             "_implicit_cvt": wrap(arguments.by_value),
             "_get_np_dtype": type_caches.remembering_dtypes,
             "_patch_lang": wrap(_patch_once_per_launch),
+            "_patch_lang_core": wrap(_patch_core),
             "_patch_lang_tensor": wrap(_patch_tensor),
         },
         "triton.runtime.interpreter.InterpreterBuilder": {
@@ -115,6 +116,17 @@ def _first_config(original: Callable[..., Any], self: Any, *args: Any, **kwargs:
     """Timing the others needs a GPU."""
     self.configs = self.configs[:1]
     return original(self, *args, **kwargs)
+
+
+def _patch_core(original: Callable[..., Any], language: Any, scope: Any) -> None:
+    """The interpreter's table of types lacks FNUZ, though its builder has it."""
+    original(language, scope)
+    others = language.dtype.to_ir
+
+    def to_ir(dtype: Any, builder: Any) -> Any:
+        return builder.get_fp8e4b8_ty() if dtype.name == "fp8e4b8" else others(dtype, builder)
+
+    scope.set_attr(language.dtype, "to_ir", to_ir)
 
 
 def _patch_tensor(original: Callable[..., Any], tensor: Any, scope: Any) -> None:
