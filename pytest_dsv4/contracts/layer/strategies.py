@@ -20,6 +20,7 @@ from pytest_dsv4.contracts.indexer.strategies import chained
 from pytest_dsv4.contracts.layer.cases import LayerCase
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
+from pytest_dsv4.contracts.roundtrip.strategies import dense_pool
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.slots import limits as mapping
 from pytest_dsv4.contracts.slots.cases import Request, indices_only
@@ -151,12 +152,6 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
         replace(slots, compress_ratio=ratio, steps=(requests,)),
         attention,
     )
-
-
-def dense_pool(store: Target, format: FormatName, page_size: int, slots: int) -> pools.Pool:
-    """With the stride that every store takes."""
-    pool = pools.pool_for(store, format, page_size, slots)
-    return replace(pool, page_stride=storing.least_stride(pool, store))
 
 
 def _attention_case(
