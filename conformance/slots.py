@@ -191,8 +191,8 @@ padding_tokens = rule(
 
     Sent by vLLM's `DeepseekSparseSWAMetadataBuilder`, in each padded graph.
     """,
-    cases=Batches(padding=("cleared", "stale", "stale"), queries=(1, 2)),
-    pinned=examples(batch(Request(200), spare=1, padding="stale")),
+    cases=Batches(padding=("stale", "stale", "cleared"), queries=(1, 2)),
+    pinned=examples(*(batch(Request(200), k=k, spare=1, padding="stale") for k in (0, 128))),
     needs=[limits.padding, rows_over(1)],
     weight=0.5,
 )
@@ -210,9 +210,8 @@ stale_requests = rule(
     "hardened",
     "The table is not read for a padding token, whose request may lie far outside it.",
     cases=Batches(padding=("next-request", "far-request", "far-request", "negative-request")),
-    pinned=examples(batch(Request(200), spare=1, padding="far-request")),
+    pinned=examples(*(batch(Request(200), k=k, spare=1, padding="far-request") for k in (0, 128))),
     needs=[limits.padding, takes("requests"), allows("stale_requests"), rows_over(1)],
-    weight=0.5,
 )
 
 

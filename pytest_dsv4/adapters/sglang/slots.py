@@ -6,7 +6,9 @@ full pool, and a second table leads from there to the window's cache.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from types import SimpleNamespace
 from unittest import mock
 
@@ -18,6 +20,7 @@ from pytest_dsv4.adapters.sglang import LAYERS, OPS, RELEASE, SINCE_1_0_1
 from pytest_dsv4.adapters.sglang.metadata import BACKEND, KERNELS, PAGE_SIZE
 from pytest_dsv4.adapters.slot_lists import held_at
 from pytest_dsv4.core.declaring import target
+from pytest_dsv4.core.errors import AdapterError
 
 _DSPARK = "sglang.kernels.ops.speculative.dspark.dspark_attn_metadata"
 _INDEXER = f"{OPS}.dsv4.fp4_indexer"
@@ -67,6 +70,20 @@ def causal_window(
     return slots, pages.swa_topk_lengths
 
 
+@contextlib.contextmanager
+def _simulated(module: str, stand_ins: tuple[object, ...]) -> Iterator[None]:
+    try:
+        with (
+            mock.patch(f"{module}._create_flashmla_metadata", return_value=None),
+            mock.patch(f"{KERNELS[0]}._inputs_on_cuda", return_value=True),
+        ):
+            yield
+    except AttributeError as problem:
+        if any(problem.obj is each for each in stand_ins) or problem.obj is None:
+            raise AdapterError(f"the adapter does not simulate this backend: {problem}") from None
+        raise
+
+
 _backend = functools.partial(
     _recent,
     windows=128,  # a constant of the backend
@@ -101,10 +118,7 @@ class Backend:
             trtllm_attn=False,
             cuda_int32_kwargs={"device": requests.device, "dtype": torch.int32},
         )
-        with (
-            mock.patch(f"{self.module}._create_flashmla_metadata", return_value=None),
-            mock.patch(f"{KERNELS[0]}._inputs_on_cuda", return_value=True),
-        ):
+        with _simulated(self.module, (backend, pool)):
             built = backend.make_core_attn_metadata(
                 req_to_token=req_to_token,
                 req_pool_indices_repeated=requests.long(),

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Iterator
-from typing import Any
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
@@ -13,8 +13,6 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.slot_lists import dense_rows
-from pytest_dsv4.adapters.vllm import simulation
-from pytest_dsv4.adapters.vllm.runner import Runner
 from pytest_dsv4.adapters.vllm.slots import (
     ROCM,
     ROCM_V41,
@@ -24,13 +22,15 @@ from pytest_dsv4.adapters.vllm.slots import (
     default_slots,
     from_any_platform,
 )
+from pytest_dsv4.core.errors import AdapterError
 
 _V41 = "vllm.models.deepseek_v41"
 _NEXT_N = 6
 _OF_V4 = ("window", "live", *["draft_block"] * (SINCE_0_35 is None))
 
 _builder = functools.partial(
-    default_slots, simulated="vLLM built as on SM90, and FlashMLA's schedule was left empty"
+    default_slots,
+    simulated="the builder had a made-up config, and FlashMLA's schedule was left empty",
 )
 
 
@@ -57,6 +57,39 @@ def window_kernel(
     return slots[:, 0], counts
 
 
+def _config(tokens: int, window: int, drafts: int, dspark: bool) -> SimpleNamespace:
+    most = 2 * tokens + 16
+    return SimpleNamespace(
+        speculative_config=SimpleNamespace(
+            num_speculative_tokens=drafts,
+            max_num_new_slots_for_drafting=0,
+            parallel_drafting=False,
+            use_dspark=lambda: dspark,
+        ),
+        scheduler_config=SimpleNamespace(max_num_seqs=most, max_num_batched_tokens=most),
+        model_config=SimpleNamespace(
+            max_model_len=2**20,
+            hf_config=SimpleNamespace(sliding_window=window, compress_ratios=[1]),
+            get_num_attention_heads=lambda parallel: 64,
+        ),
+        parallel_config=SimpleNamespace(prefill_context_parallel_size=1),
+        cache_config=SimpleNamespace(cache_dtype="fp8_ds_mla"),
+        kv_transfer_config=None,
+    )
+
+
+@contextlib.contextmanager
+def _simulated() -> Iterator[None]:
+    locate("get_mla_metadata", SWA)
+    try:
+        with mock.patch(f"{SWA}.get_mla_metadata", return_value=(None, None)):
+            yield
+    except AttributeError as problem:
+        if isinstance(problem.obj, SimpleNamespace):
+            raise AdapterError(f"the adapter's config lacks {problem.name!r}") from None
+        raise
+
+
 @_builder(name="vllm/window-builder", path="DeepseekSparseSWAMetadataBuilder", features=_OF_V4)
 class Builder:
     """It finds each token's request by itself, and splits the batch into decodes and prefills."""
@@ -66,30 +99,18 @@ class Builder:
     def __init__(
         self, num_tokens: int, page_size: int, window: int, draft_block: int, device: torch.device
     ) -> None:
-        most = num_tokens + 16
-        next_n = draft_block + 1 if draft_block else self.longest_decode(num_tokens)
-        config = simulation.config(next_n, most, most, 2**20, adaptive=False)
-        config.speculative_config.use_dspark = lambda: bool(draft_block)
-        model = config.model_config
-        model.hf_config.sliding_window, model.hf_config.compress_ratios = window, [1]
-        model.get_num_attention_heads = lambda parallel: 64
-        config.cache_config = simulation.StandIn(cache_dtype="fp8_ds_mla")
-        config.kv_transfer_config = None
-        self._runner = Runner((from_any_platform(*self.builder),), 90, config, page_size, 1, device)
+        drafts = draft_block or self.longest_decode(num_tokens) - 1
+        config = _config(num_tokens, window, drafts, dspark=bool(draft_block))
+        spec = locate("MLAAttentionSpec", "vllm.v1.kv_cache_interface")
+        cache = spec(block_size=page_size, num_kv_heads=1, head_size=512, dtype=torch.uint8)
+        kind = from_any_platform(*self.builder)
+        with _simulated():
+            self._builder = kind(cache, ["layer"], config, device)
         self._slot_mapping = torch.zeros(num_tokens, dtype=torch.int64, device=device)
         self._causal = not draft_block
 
     def longest_decode(self, num_tokens: int) -> int:
         return _NEXT_N
-
-    @contextlib.contextmanager
-    def simulated(self) -> Iterator[Any]:
-        locate("get_mla_metadata", SWA)
-        with (
-            self._runner.simulated(),
-            mock.patch(f"{SWA}.get_mla_metadata", return_value=(None, None)),
-        ):
-            yield self._runner.builder
 
     def plan(
         self,
@@ -115,8 +136,8 @@ class Builder:
             causal=self._causal,
         )
         floors = {} if window_starts is None else {"replay_start": window_starts}
-        with self.simulated() as builder:
-            self.built = builder.build(0, common, **floors)
+        with _simulated():
+            self.built = self._builder.build(0, common, **floors)
 
     def decodes(self) -> Listed:
         return self.built.decode_swa_indices[:, 0], self.built.decode_swa_lens
@@ -153,8 +174,8 @@ class BetweenDrafts(Builder):
     def __call__(self) -> Listed:
         for made in (*self.decodes(), self.built.token_to_req_indices, self.built.is_valid_token):
             made.zero_()
-        with self.simulated() as builder:
-            builder.update_draft_decode_metadata(self.built)
+        with _simulated():
+            self._builder.update_draft_decode_metadata(self.built)
         return self.decodes()
 
 

@@ -138,7 +138,7 @@ class _Draw:
         shapes = self._shapes(room, MAX_CELLS // cells - 2)
         tokens = sum(queries * copies for queries, copies in shapes)
         if self.pads:
-            spare = pick(1, 2, 5) if len(of.steps) == 1 == of.steps[0] else pick(0, 1, 3)
+            spare = pick(1, 2, 5) if of.steps == (1,) else pick(0, 1, 3)
             tokens = min(tokens + spare * (self.block or 1), self.limits.max_rows)
         has_starts = bool(window) and (of.starts or "window_starts" in required)
         return SlotsCase(
@@ -155,7 +155,7 @@ class _Draw:
             shuffled=not limits.goes_by_request(self.target) and pick(False, True, True),
             spare_rows=pick(0, 1, 2),
             strided=of.strided,
-            first_page=pick(1, _FAR_SLOT // page_size, _FAR_SLOT // page_size) if of.far else 1,
+            first_page=_FAR_SLOT // page_size if of.far else 1,
             seed=room.below(256),
         )
 
@@ -189,7 +189,7 @@ class _Draw:
     def _step(self, room: Room, shapes: list[tuple[int, int]], starts: bool) -> tuple[Request, ...]:
         of, pick, requests = self.of, self.pick, []
         if self.pads and shapes:  # requests finish, and their tokens become padding
-            shapes = shapes[: len(shapes) - pick(0, 0, room.below(len(shapes)))]
+            shapes = shapes[: max(1, len(shapes) - pick(0, 1, room.below(len(shapes))))]
         for number, (tokens, copies) in enumerate(shapes):
             tested = not number or pick(False, True)
             length = min(max((of.kind if tested else usual)(room), tokens), room.longest)
@@ -224,14 +224,12 @@ def examples(*listed: SlotsCase) -> Callable[[Scope], Iterator[SlotsCase]]:
     return fitted
 
 
-_SOME = (2, 3)
-_CHANGING = Batches(
-    steps=(2, 3), queries=(1, 2, 6), padding=("cleared", "stale"), cpu_requests=_SOME
-)
+_SEVERAL = Batches(requests=(2, 3, 5, 12), cpu_requests=(2, 3))
+_CHANGING = replace(_SEVERAL, steps=(3, 2), queries=(1, 2, 6), padding=("cleared", "stale"))
 
 STANDARD_CASES = {
     "strides": Cases(
-        Batches(anywhere, strided=True, requests=(2, 3, 8), cpu_requests=_SOME),
+        replace(_SEVERAL, kind=anywhere, strided=True),
         weight=0.25,
         sent_by="vLLM's `_forward_prefill` at ratio 128, whose indices are a slice of a buffer",
     ),
