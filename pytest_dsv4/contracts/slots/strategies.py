@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.slots.cases import (
     MAX_CELLS,
     MAX_ENTRIES,
     MAX_LENGTH,
+    MAX_TOKENS,
     Holes,
     Padding,
     Past,
@@ -175,7 +176,7 @@ class _Draw:
         """Each request's tokens and copies, as far as they fit. The first is under test."""
         of, on_gpu = self.of, self.scope.device == "cuda"
         queries = of.queries + of.soak_queries * (on_gpu and self.scope.profile == "soak")
-        left = min(self.limits.max_rows, MAX_ENTRIES // (room.k + room.window) - 64)
+        left = min(self.limits.max_rows, MAX_TOKENS, MAX_ENTRIES // (room.k + room.window) - 64)
         left -= self.pads and left > (self.block or 1)
         shapes = []
         for number in range(self.pick(*(of.requests if on_gpu else of.cpu_requests))):
