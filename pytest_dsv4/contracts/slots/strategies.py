@@ -46,7 +46,7 @@ Kind = Callable[[Room], int]
 
 def full(room: Room) -> int:
     """More entries than k, or just as many."""
-    more = room.pick(room.longest, 0, 1, room.below(room.longest // room.ratio))
+    more = room.pick(0, 1, room.longest, room.below(room.longest // room.ratio))
     return (room.k + more) * room.ratio + room.below(room.ratio)
 
 
@@ -75,7 +75,7 @@ def anywhere(room: Room) -> int:
 
 def usual(room: Room) -> int:
     kinds = [full, short] * bool(room.k) + [young, as_the_window_fills] * bool(room.window)
-    return room.pick(anywhere, by_a_page, *kinds)(room)
+    return room.pick(*kinds, anywhere, by_a_page)(room)
 
 
 WINDOWS = one_of(as_the_window_fills, as_the_window_fills, young, by_a_page)
