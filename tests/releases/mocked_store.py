@@ -14,7 +14,7 @@ import torch
 
 from pytest_dsv4.adapters.lookup import folder_of
 from pytest_dsv4.contracts.formats import FORMATS
-from pytest_dsv4.contracts.store.reference import store
+from pytest_dsv4.contracts.store import reference
 from pytest_dsv4.core.declaring import attach, declaration
 
 SGLANG_LAYOUTS = {"v4": "v4", "v41": "v4.1-split", "v41_fp4": "v4.1-fp4-split"}
@@ -49,7 +49,7 @@ def mock_vllm():
         format = "v4.1-whole" if mxfp8 else "v4"
         dense(torch.bfloat16, kv), dense(torch.int64, slots, positions)
         assert (cache.shape[1:], scale) == ((size, FORMATS[format].record_bytes), None)
-        store(kv, slots, cache, format, cos_sin=cos_sin, positions=positions)
+        reference.store(kv, slots, cache, format, cos_sin=cos_sin, positions=positions)
 
     @registered("_C")
     def fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert(
@@ -64,7 +64,9 @@ def mock_vllm():
     @registered("_C_cache_ops")
     def indexer_k_quant_and_cache(k, cache, slots, group, scales):
         assert group == 128
-        store(k, slots, cache, {"ue8m0": "indexer-fp8", "mxfp8": "indexer-fp8-ue8m0"}[scales])
+        reference.store(
+            k, slots, cache, {"ue8m0": "indexer-fp8", "mxfp8": "indexer-fp8-ue8m0"}[scales]
+        )
 
 
 def mock_sglang():
@@ -92,7 +94,7 @@ def mock_sglang():
             dense(torch.int32, slots), dense(dtype, weight)
             format = SGLANG_LAYOUTS[layout.value]
             cache = pool(rows, format, size)
-            store(kv, slots.long(), cache, format, weight, eps, halves(angles), positions)
+            reference.store(kv, slots.long(), cache, format, weight, eps, halves(angles), positions)
 
         return SimpleNamespace(forward=forward)
 
@@ -105,7 +107,7 @@ def mock_sglang():
             slots = (slots if is_decode else slots[tokens & 0xFFFF]).where(live, -1)
             format = "v4" if width == 512 else "indexer-fp8"
             fused = weight, eps, halves(angles), lengths - ratio, 1, width == 128
-            store(kv, slots, pool(rows, format, size), format, *fused)
+            reference.store(kv, slots, pool(rows, format, size), format, *fused)
 
         return SimpleNamespace(forward=forward)
 
@@ -114,7 +116,9 @@ def mock_sglang():
         def index_k(keys, weight, angles, positions, slots, rows, eps):
             dense(torch.bfloat16, keys, weight), dense(torch.int64, slots), dense(torch.uint8, rows)
             fused, format = (weight, eps, halves(angles), positions, ratio), "indexer-mxfp4"
-            store(keys, slots.where(slots > 0, -1), pool(rows, format, size), format, *fused)
+            reference.store(
+                keys, slots.where(slots > 0, -1), pool(rows, format, size), format, *fused
+            )
 
         return SimpleNamespace(index_k=index_k)
 
@@ -125,7 +129,7 @@ def mock_sglang():
             format = "indexer-fp8" if name == "indexer" else SGLANG_LAYOUTS[layout.value]
             turns = {"cos_sin": halves(angles)} if angles is not None else {}
             cache, tokens = pool(rows, format, page_size), torch.arange(len(slots))
-            store(values, slots, cache, format, positions=tokens, **turns)
+            reference.store(values, slots, cache, format, positions=tokens, **turns)
 
         return SimpleNamespace(run=run, run_rope=run)
 
