@@ -69,7 +69,7 @@ magnitudes = rule(
     "required",
     f"""So do groups of any size from 2^-31 to 2^13, and values far below their group's largest.
 
-    Sent by {EVERY_WRITER}, since a norm's weight spans many sizes.
+    Sent by {EVERY_WRITER}.
     """,
     cases=Batches(("spread", "spread", "ordinary"), SERVED_EXPONENTS, fused="gently"),
     weight=1.5,
@@ -116,7 +116,8 @@ zeros = rule(
     "required",
     """A group of zeros, or a token of them, has a finite scale and decodes to 0.
 
-    Sent by vLLM's `_dummy_run` and SGLang's graph capture, whose buffers are zeros.
+    Sent by SGLang's `_compute_kv_to_cache`, whose padding rows can be zeros. Every writer of both
+    engines floors its scale for such a group.
     """,
     cases=ZEROS,
     pinned=ZEROS.simplest,
