@@ -259,12 +259,14 @@ page_stride = rule(
 @clause(
     "gather.huge-offsets",
     "required",
-    cases=several(short, short, far=(2**32, 2**31)),
+    cases=Batches(short, short, (1, 2, 4), (1, 2), far=(2**32, 2**31)),
     pinned=example(
-        Request(2), pool=lambda pool: replace(pool, page_stride=SHARED_POOL, first_page=1994)
+        Request(2),
+        each="format",
+        pool=lambda pool: replace(pool, page_stride=SHARED_POOL, first_page=1994),
     ),
     needs=[allows("huge_caches")],
-    weight=0.25,
+    weight=0.75,
 )
 def huge_offsets(gather: Trial[GatherCase, Gathered]) -> None:
     """Pages that lie 2 or 4 GiB into their cache, where a 32-bit offset has wrapped, are right.

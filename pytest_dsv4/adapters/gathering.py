@@ -41,8 +41,9 @@ def decoded_keys(values: Tensor, scales: Tensor, format: str) -> Tensor:
         sizes = ((codes & 7) << 9).short().view(torch.float16).double() * 2**14
         elements = sizes.where(codes < 8, -sizes)
     else:
-        elements = values.view(torch.float8_e4m3fn).double()
-    if format == "indexer-fp8":
+        fp8 = torch.float8_e4m3fnuz if format == "indexer-fnuz" else torch.float8_e4m3fn
+        elements = values.view(fp8).double()
+    if format in ("indexer-fp8", "indexer-fnuz"):
         return elements * scales.view(torch.float32)
     factors = (scales.long() + 896 << 52).view(torch.float64).where(scales < 255, torch.nan)
     return elements * factors.repeat_interleave(32, -1)

@@ -24,7 +24,7 @@ from pytest_dsv4.core.declaring import target
 _DEQUANT = f"{OPS}.dsv4.dequant_k_cache"
 _POOLS = "sglang.srt.mem_cache.deepseek_v4_memory_pool"
 _KVCACHE = "sglang.kernels.ops.kvcache"
-_LAYOUTS = {
+LAYOUTS = {
     "v4": "v4",
     "v4.1-split": "v41",
     "v4.1-whole": "v41_new",
@@ -47,7 +47,7 @@ def _padded_pages(cache: Tensor) -> Tensor:
     return cache.as_strided((len(cache), cache.stride(0)), (cache.stride(0), 1))
 
 
-@_target(name="sglang/gather", path="dequantize_k_cache_paged_dsv4", formats=tuple(_LAYOUTS))
+@_target(name="sglang/gather", path="dequantize_k_cache_paged_dsv4", formats=tuple(LAYOUTS))
 def dequantise(
     cache: Tensor,
     format: str,
@@ -69,7 +69,7 @@ def dequantise(
     arch = locate("current_arch", _DEQUANT)() if out.is_cuda else mock.Mock()
     with mock.patch(f"{_DEQUANT}.current_arch", return_value=arch):
         for listed, rows in calls:
-            gather(_padded_pages(cache), listed, cache.shape[1], rows[:, None], _LAYOUTS[format])
+            gather(_padded_pages(cache), listed, cache.shape[1], rows[:, None], LAYOUTS[format])
     write_rows(before, ~live_rows(counts, out), out)
 
 

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.gathering import decoded_keys, places_when_packed, write_rows
+from pytest_dsv4.adapters.hardware import MAJOR
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.adapters.vllm.library import operator
@@ -20,9 +21,11 @@ _V4 = "vllm.models.deepseek_v4.common.ops.cache_utils"
 _V41 = "vllm.models.deepseek_v41.common.ops.cache_utils"
 _ROCM = "vllm.v1.attention.ops.rocm_aiter_mla_sparse"
 _NOT_ON_ROCM = "Triton did not compile it for an AMD GPU"
+# gfx942's window is FNUZ, which Triton has no type for on NVIDIA's GPUs.
+_ROCM_FORMATS = ("v4", "v4-fnuz") if MAJOR is None or torch.version.hip else ("v4",)
 
 _target = functools.partial(target, "gather", version=str(RELEASE), serves="default")
-# V4's longest context keeps a workspace well under 2^31 values, and so do the indexer's 128.
+# Only V4.1's attention has a workspace of 2^31 values, or gathers into a slice of one.
 _of_v4 = functools.partial(_target, hardened=("gather.huge-workspace", "gather.out-slice"))
 _of_v41 = functools.partial(
     _target,
@@ -77,10 +80,12 @@ def v41_cutedsl(
 @_of_v4(
     name="vllm/gather-triton",
     path="deepseek_v4's dequantize_and_gather_k_cache, without CuTe DSL, as on ROCm",
-    simulated=f"{_NOT_ON_ROCM}, and the FP8 was e4m3, where gfx942's window has FNUZ",
+    simulated=_NOT_ON_ROCM,
+    formats=_ROCM_FORMATS,
 )
 def triton_kernel(
     cache: Tensor,
+    format: str,
     block_table: Tensor,
     lengths: Tensor,
     out: Tensor,
@@ -88,8 +93,9 @@ def triton_kernel(
     offset: int,
 ) -> None:
     gather = locate("dequantize_and_gather_k_cache", _V4)
+    arguments = (out, cache, lengths, gather_lengths, block_table, cache.shape[1], offset)
     with mock.patch(f"{_V4}.has_cutedsl", return_value=False):
-        gather(out, cache, lengths, gather_lengths, block_table, cache.shape[1], offset)
+        gather(*arguments, use_fnuz=format == "v4-fnuz")
 
 
 class _V41InTriton:
@@ -98,6 +104,7 @@ class _V41InTriton:
     def __call__(
         self,
         cache: Tensor,
+        format: str,
         block_table: Tensor,
         lengths: Tensor,
         out: Tensor,
@@ -112,7 +119,7 @@ class _V41InTriton:
             mock.patch(f"{_V41}.has_cutedsl", return_value=False),
             mock.patch(f"{_V41}.current_platform.is_rocm", return_value=self.is_rocm),
         ):
-            gather(*arguments, max_gather_len=longest)
+            gather(*arguments, use_fnuz=format == "v4-fnuz", max_gather_len=longest)
 
 
 @_of_v41(
@@ -137,7 +144,8 @@ class V41Fp4(_V41InTriton):
 @_of_v41(
     name="vllm/gather-v41-rocm",
     path="deepseek_v41's dequantize_and_gather_k_cache, as on ROCm",
-    simulated=f"{_NOT_ON_ROCM}, and the FP8 was e4m3, where gfx942's window has FNUZ",
+    simulated=_NOT_ON_ROCM,
+    formats=_ROCM_FORMATS,
     hardened="gather.out-slice",
 )
 class V41Rocm(_V41InTriton):
@@ -209,7 +217,11 @@ _flat = functools.partial(
 )
 
 
-@_flat(name="vllm/gather-indexer-gfx942", path="cp_gather_indexer_k_quant_cache_triton, as gfx942")
+@_flat(
+    name="vllm/gather-indexer-gfx942",
+    path="cp_gather_indexer_k_quant_cache_triton, as gfx942",
+    formats="indexer-fnuz",
+)
 class IndexerGfx942(_IndexerOnRocm):
     gfx = 942
 
