@@ -16,7 +16,6 @@ from torch import Tensor
 
 from pytest_dsv4.contracts import mutants, stored
 from pytest_dsv4.contracts.indexer import reference
-from pytest_dsv4.contracts.indexer.reference import Pair
 
 control = functools.partial(mutants.control, "indexer", of=reference.on_fp8_pages)
 
@@ -288,7 +287,7 @@ def starts_in_whole_fours(row_starts: tl.tensor, token: tl.tensor) -> tl.tensor:
 @triton.jit
 def a_page_for_each_key(
     row: tl.tensor, column: tl.tensor, size: tl.tensor, live: tl.tensor
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     return reference.page_of(row, column, 1, live)
 
 
@@ -296,7 +295,7 @@ def a_page_for_each_key(
 @triton.jit
 def scales_beside_their_keys(
     page: tl.tensor, place: tl.tensor, size: tl.tensor, stride: tl.tensor, FORMAT: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     at = page.to(tl.int64) * stride + place * FORMAT.record_bytes
     return at, at + FORMAT.value_bytes
 
@@ -305,7 +304,7 @@ def scales_beside_their_keys(
 @triton.jit
 def scales_after_64_keys(
     page: tl.tensor, place: tl.tensor, size: tl.tensor, stride: tl.tensor, FORMAT: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     return stored.locate(page, place, tl.minimum(size, 64), stride, FORMAT)
 
 
@@ -313,7 +312,7 @@ def scales_after_64_keys(
 @triton.jit
 def assumes_dense_key_pages(
     page: tl.tensor, place: tl.tensor, size: tl.tensor, stride: tl.tensor, FORMAT: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     return stored.locate(page, place, size, size * FORMAT.record_bytes, FORMAT)
 
 
@@ -321,7 +320,7 @@ def assumes_dense_key_pages(
 @triton.jit
 def key_page_offset_wraps(
     page: tl.tensor, place: tl.tensor, size: tl.tensor, stride: tl.tensor, FORMAT: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     """It drops the sign too, and so stays inside the cache."""
     at, scale_at = stored.locate(page, place, size, stride, FORMAT)
     return at & 0x7FFFFFFF, scale_at & 0x7FFFFFFF

@@ -18,7 +18,6 @@ from pytest_dsv4.contracts import stored
 from pytest_dsv4.contracts.formats import FORMATS, FormatName
 from pytest_dsv4.core.declaring import target
 
-Pair = tuple[tl.tensor, tl.tensor]
 Plan = tuple[Tensor, Tensor, Tensor]
 
 
@@ -30,12 +29,14 @@ def length_of(lengths: tl.tensor, token: tl.tensor, next_n: tl.tensor) -> tl.ten
 @triton.jit
 def locate(
     page: tl.tensor, place: tl.tensor, size: tl.tensor, stride: tl.tensor, FORMAT: tl.constexpr
-) -> Pair:
+) -> tuple[tl.tensor, tl.tensor]:
     return stored.locate(page, place, size, stride, FORMAT)
 
 
 @triton.jit
-def page_of(row: tl.tensor, column: tl.tensor, size: tl.tensor, live: tl.tensor) -> Pair:
+def page_of(
+    row: tl.tensor, column: tl.tensor, size: tl.tensor, live: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
     return tl.load(row + column // size, live, 0), column % size
 
 

@@ -130,13 +130,15 @@ class Batches:
         requests = min(requests, max(1, tokens // per_request))
         if requests * per_request * 8 * width <= scores and room.on_gpu and not self.full:
             width = min(pick(width, width, 8 * width), most)  # a graph's is the model's longest
-        phase = room.below(ratio)
+        phase, most_keys = room.below(ratio), 2**19 if room.on_gpu else 2**15
+        if not paged:  # a plain kernel scores each token against them all, so vLLM caps that too
+            most_keys = min(most_keys, scores // 2 // max(1, requests * per_request))
         return fitted(
             target,
             requests,
             tuple(tuple(k * ratio + phase if k > 0 else k for k in step) for step in steps),
             size,
-            most_keys=2**19 if room.on_gpu else 2**15,
+            most_keys=most_keys,
             gap=pick(*self.gaps),
             far=(pick(2**32, 2**31), pick(False, True)) if self.far else None,
             format=pick(*(name for name in formats_of(target) if name in self.formats)),
