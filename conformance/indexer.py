@@ -153,9 +153,10 @@ full_rows = rule(
 
     Sent by vLLM's `sparse_attn_indexer`, whose width in prefill is the longest row's.
     """,
-    cases=Batches(requests=(2, 3), full=True),
-    pinned=examples({"requests": 2, "steps": ((100,),), "max_seq_len": 100}),
-    weight=0.5,
+    cases=Batches(short, requests=(2, 3), per_request=(1, 2, 2), full=True),
+    pinned=examples(
+        *({"requests": 2, "steps": ((100,),), "max_seq_len": 100, "per_request": n} for n in (1, 2))
+    ),
 )
 
 little_work = rule(

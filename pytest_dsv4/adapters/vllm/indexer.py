@@ -60,7 +60,7 @@ def _as_deep_gemm_takes_them(
 class DeepGemmPaged:
     def __init__(self, next_n: int, device: torch.device) -> None:
         self._next_n = next_n
-        self._sms = torch.cuda.get_device_properties(device).multi_processor_count
+        self._sms = locate("get_num_sms", _DEEP_GEMM)()
         self._schedule = torch.empty(self._sms + 1, 2, dtype=torch.int32, device=device)
         self._requests: Tensor | None = None
 

@@ -1,0 +1,65 @@
+"""The suite's indexer verdicts on released engines."""
+
+from pathlib import Path
+
+import pytest
+
+pytestmark = pytest.mark.release
+
+MOCKED = Path(__file__).with_name("mocked_indexer.py")
+PORTABLE = [
+    ("vllm-0.35.0", "vllm/rocm-paged-triton", {"no-tokens"}),
+    ("vllm-0.35.0", "vllm/rocm-paged-tiled", {"full-rows", "negative-lengths"}),
+    ("vllm-0.35.0", "vllm/rocm-flat-torch", set()),
+    ("sglang-1.0.1", "sglang/indexer-torch", {"table-tail"}),
+    ("sglang-1.0.1", "sglang/fp4-paged", set()),
+    ("sglang-1.0.1", "sglang/head-scores", set()),
+]
+
+
+def violated(engine, device, target, *arguments):
+    """The clauses, each of which a script that knows nothing of the suite has confirmed."""
+    results = engine.verdicts(device, f"--dsv4-target={target}", *arguments)
+    assert engine.unconfirmed(results) == []
+    assert results[target, "indexer.scores"]["outcome"] == "pass"
+    failed = (clause for (_, clause), r in results.items() if r["outcome"] == "violation")
+    return {clause.partition(".")[2] for clause in failed}
+
+
+@pytest.mark.parametrize(("name", "target", "expected"), PORTABLE)
+def test_triton_and_torch(release, name, target, expected):
+    engine = release(name)
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    assert violated(engine, "cpu", target, "-k", "not (much-work or crowded or long)") == expected
+
+
+@pytest.mark.parametrize(("name", "targets"), [("vllm-0.35.0", 2), ("sglang-1.0.1", 3)])
+def test_each_call_reaches_deep_gemm_with_every_tensor_in_its_place(release, name, targets):
+    engine = release(name)
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    chosen = "indexer.scores or drafts or precision or graph-replay or page-stride"
+    results = engine.verdicts("cpu", f"--dsv4-target={MOCKED}", "-k", chosen)
+    assert len({target for (target, _), r in results.items() if r["outcome"] == "pass"}) == targets
+    assert {result["outcome"] for result in results.values()} <= {"pass", "not-run"}
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("target", "expected"),
+    [
+        ("vllm/deepgemm-paged", {"crowded-empty-rows"}),
+        ("vllm/deepgemm-flat", set()),
+        ("vllm/hopper-candidates", set()),
+        ("vllm/candidate-logits", set()),
+    ],
+)
+def test_compiled(release, target, expected):
+    assert violated(release("vllm-0.35.0"), "cuda", target, "-m", "required") == expected
+
+
+@pytest.mark.gpu
+def test_deep_gemm_scores_a_row_with_the_query_of_the_empty_row_before_it(release):
+    found = release("vllm-0.35.0").script("empty_row_in_deep_gemm.py")
+    wrong, by_the_empty_rows_query = found.pop("every other row empty")
+    assert wrong == by_the_empty_rows_query > 0
+    assert all(counts == [0, 0] for counts in found.values())
