@@ -199,8 +199,9 @@ long_context = rule(
     Sent by vLLM's `_forward_prefill`, for the window of a long prompt's last chunk.
     """,
     cases=Batches(late, short, (1, 2), (1,), features=("gather_lengths",)),
+    pinned=example(Request(2**20, 2**20 - 3)),
     needs=[feature("gather_lengths"), lengths_over(2**15)],
-    weight=0.25,
+    weight=0.5,
 )
 
 wild_entries = rule(

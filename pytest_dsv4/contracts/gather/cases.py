@@ -63,7 +63,7 @@ class GatherCase:
     least_table_width: int = 1
     table_gap: int = 0
     wild_entries: bool = False
-    """Whether the entries that no request needs are out of range. Otherwise they name pages."""
+    """Whether the entries that no request needs are out of range. Otherwise they name a page."""
     offset: int = 0
     spare_rows: int = 0
     """Of `out`, after those of the longest request."""

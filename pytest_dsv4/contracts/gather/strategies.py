@@ -81,7 +81,9 @@ def late(room: Room) -> Request:
 def long(room: Room) -> Request:
     """A prefill has up to 16,384 tokens and a window, and its compressed cache the context."""
     on_gpu = (16511, 32768, 65536 + 8) + (2**18, 2**20 - 1) * (room.scope.profile == "soak")
-    return Request(room.near(*(8192, 4096, 1024) + on_gpu * room.on_gpu))
+    count = room.near(*(8192, 4096, 1024) + on_gpu * room.on_gpu)
+    skipped = min(room.pick(0, 1001) * room.can_skip, MAX_LENGTH - count)
+    return Request(skipped + count, skipped)
 
 
 def benign(room: Room) -> Request:
@@ -130,13 +132,15 @@ class Batches:
         steps = tuple(self._step(room, requests) for _ in range(pick(*self.steps)))
         recipes = [request for step in steps for request in step]
         rows = 256 + max(request.gathered for request in recipes)
-        requests = min(requests, MAX_OUT // (rows * FORMATS[format].width))
+        if requests * rows * FORMATS[format].width > MAX_OUT:
+            requests, steps = 1, ((max(recipes, key=lambda request: request.gathered),),)
         pool = _pool(target, format, size, requests, steps, pick(*self.page_gaps))
         if self.far:
             pool = pools.far_away(pool, target, pick(*self.far), pick(False, False, True))
         longest = max(request.length for request in recipes)
         # Kernels are compiled for a table's width, so a GPU sees few.
         context = next(c for c in _CONTEXTS if c >= longest) if on_gpu else longest
+        spare_entries = 3 if self.wild_entries else pick(0, 3)
         has_offset = self._gives("offset", drawing, target)
         case = GatherCase(
             pool,
@@ -145,7 +149,7 @@ class Batches:
             self.contents,
             gather_lengths=room.can_skip,
             shared_pages=pick(*self.shared_pages),
-            least_table_width=max(1, units_for(context, size) + (0 if on_gpu else pick(0, 3))),
+            least_table_width=max(1, units_for(context, size) + (0 if on_gpu else spare_entries)),
             table_gap=pick(*self.table_gaps),
             wild_entries=self.wild_entries,
             offset=pick(3, 1, 16, 130) if has_offset else 0,

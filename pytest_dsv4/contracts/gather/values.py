@@ -42,9 +42,11 @@ def _table(case: GatherCase, batch: list[Request], salt: int, device: torch.devi
     # Those that no request needs end the rows, so turning a row brings some before its window.
     firsts = send([pages.start for pages in needed], device)[:, None]
     table = dealt.gather(1, (torch.arange(width, device=device) - firsts) % width)
-    noise = _noise(case.requests, width, salt + 1, device)
-    wild = (noise % 2 * (2**31 - 1) - 1).where(noise % 4 < 2, -1)
-    others = wild if case.wild_entries else pool.first_page + noise % pool.pages
+    if case.wild_entries:
+        others = torch.where(_noise(case.requests, width, salt + 1, device) % 4 == 0, 2**31 - 1, -1)
+    else:  # the page that is dealt last, which a pool with one to spare gives to no request
+        order = paging.block_table([pool.pages], pool.pages, pool.pages, salt, device)
+        others = pool.first_page + order[0, -1]
     return (table + pool.first_page).where(table >= 0, others)
 
 
