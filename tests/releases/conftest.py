@@ -36,7 +36,7 @@ def tensors_of(contract, case):
     for step in range(len(case["steps"])):
         buffers.stage(step)
         steps.append({name: buffer.staged.clone() for name, buffer in buffers.guarded.items()})
-    return {**case, "steps": steps}
+    return {**case, "recipes": case["steps"], "steps": steps}
 
 
 class Release:
