@@ -20,6 +20,7 @@ ROCM = "vllm.models.deepseek_v4.amd.rocm"
 ROCM_V41 = "vllm.models.deepseek_v41.amd.rocm"
 _OPS = "vllm.models.deepseek_v4.common.ops.cache_utils"
 _OPS_V41 = "vllm.models.deepseek_v41.common.ops.cache_utils"
+_SPARSE_LOGITS = "vllm.model_executor.kernels.attention.dsa.sparse_mqa_logits"
 
 SINCE_0_35 = None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}"
 _IS_RECENT = SINCE_0_35 is None
@@ -108,6 +109,25 @@ def ragged_by_lengths(
     pack = from_any_platform("compute_global_topk_ragged_indices_and_indptr", ROCM_V41)
     packed, bounds, _ = pack(indices, requests, block_table, page_size, live, row_lens=lengths)
     return dense_rows(packed, bounds, indices.shape[1])
+
+
+@default_slots(
+    name="vllm/candidate-remap",
+    path="_sparse_topk_remap_kernel, with a token's candidate blocks for its pages",
+    page_sizes=(8, 16),
+    unavailable=SINCE_0_35,
+)
+def candidate_remap(
+    indices: Tensor, lengths: Tensor, requests: Tensor, block_table: Tensor, page_size: int
+) -> Listed:
+    """Its blocks count from the start of all keys, and its result from the start of the row's."""
+    (tokens, k), width = indices.shape, block_table.shape[1] * page_size
+    blocks, starts = block_table[requests] + requests[:, None], requests * page_size
+    out = indices.new_zeros(tokens, k)
+    views = [part for each in (indices, blocks, starts, out) for part in (each, each.stride(0))]
+    remap = locate("_sparse_topk_remap_kernel", _SPARSE_LOGITS)
+    remap[(tokens,)](*views, k, width, SBK=page_size, K_POW2=1 << (k - 1).bit_length())
+    return out, lengths.clamp(max=k)
 
 
 def _gather_lengths(seq_lens: Tensor, starts: Tensor, floors: Tensor | None, window: int) -> Tensor:
