@@ -161,7 +161,7 @@ TARGETS = {
     "by request": dsv4.target("slots", requires="window_table", max_rows=7, compress_ratios=128)(
         lambda indices, window, window_table, query_start_loc, compress_ratio: None
     ),
-    "every entry": dsv4.target("slots", k=8320, page_sizes=(1, 1024), contiguous=True)(
+    "every entry": dsv4.target("slots", k=(16, 8320), page_sizes=(1, 1024), contiguous=True)(
         lambda lengths, requests, live: None
     ),
     "drafts": dsv4.target("slots", requires=("draft_block", "window_starts"), max_rows=4)(

@@ -40,6 +40,9 @@ class Room(Drawing):
     page_size: int
     longest: int
 
+    def below(self, count: int) -> int:
+        return super().below(max(1, count))
+
 
 Kind = Callable[[Room], int]
 
@@ -51,12 +54,12 @@ def full(room: Room) -> int:
 
 
 def short(room: Room) -> int:
-    entries = room.pick(1, 0, room.k - 1, room.page_size + 1, room.below(max(1, room.k)))
+    entries = room.pick(1, 0, room.k - 1, room.page_size + 1, room.below(room.k))
     return min(entries, room.k - 1) * room.ratio + room.below(room.ratio)
 
 
 def young(room: Room) -> int:
-    return room.pick(1, 2, 1 + room.below(max(1, room.window)))
+    return room.pick(1, 2, 1 + room.below(room.window))
 
 
 def as_the_window_fills(room: Room) -> int:
@@ -201,7 +204,7 @@ class _Draw:
                 back = pick(1, 0, room.window - 2, room.window, room.below(2 * room.window))
                 request = replace(request, window_start=max(0, length - tokens - back))
             requests.append(replace(request, live=not of.dead or (bool(number) and not tested)))
-        first = room.below(max(1, len(requests)))
+        first = room.below(len(requests))
         return (*requests[first:], *requests[:first])
 
 
