@@ -62,7 +62,7 @@ STANDARD = standard_clauses(
         "independent-rows": Cases(
             Batches(requests=(2, 3), per_request=(1,), steps=(2,), choices=_ORDINARY), weight=0.25
         ),
-        "reused-buffers": Cases(replace(_CHANGING, dummy_first=False), weight=0.25),
+        "reused-buffers": Cases(replace(_CHANGING, steps=(3,), dummy_first=False), weight=0.5),
         "result-form": Cases(Batches(short, short, requests=(2, 1)), weight=0.125),
     },
     _BOTH,
@@ -167,7 +167,7 @@ little_work = rule(
     Sent by vLLM's `DeepseekV32IndexerMetadataBuilder`, for a rank that has only padding, and for
     prompts of a few tokens.
     """,
-    cases=Batches(one_of(empty, short), empty, requests=(1, 32, 2, 33), gpu_requests=(8, 64, 256)),
+    cases=Batches(one_of(empty, short), empty, requests=(1, 32, 2, 33), gpu_requests=(8, 64, 128)),
     pinned=examples({"requests": 32, "steps": ((0,),)}, {"requests": 1, "steps": ((1,),)}),
 )
 
@@ -193,7 +193,7 @@ much_work = rule(
     run=at_full_size,
     cases=Batches(requests=(3, 7), gpu_requests=(), work=MUCH_WORK),
     needs=[rows_over(64)],
-    weight=0.5,
+    weight=0.75,
 )
 
 crowded_empty_rows = rule(

@@ -136,6 +136,7 @@ _candidates_target = functools.partial(
 @_candidates_target(
     name="vllm/hopper-candidates",
     path="specialized_decode.ampere.mqa_logits.candidate_mqa_logits, on FP8 pages",
+    serves="fallback",
     hardened=DECODE_ONLY,
 )
 def hopper_candidates(
