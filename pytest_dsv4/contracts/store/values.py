@@ -28,7 +28,9 @@ def stage(case: StoreCase, number: int, staged: Tensors) -> None:
         staged["cache"].copy_(paging.ordinary_pages(case.pool, fixed, device))
     row = torch.arange(case.rows, device=device)
     noise = mix(mix(row, salt)[:, None] + torch.arange(case.width, device=device))
-    place = row[: case.tokens] if step.trailing else ranks(mix(row[: case.tokens], salt + 1))
+    place = row[: case.tokens]
+    if not step.trailing:  # the last token gets place 0, and so pads only if all do
+        place = ranks(mix(place, salt + 1).masked_fill(place == 0, 2**32))
     padding = place >= case.tokens - step.padding
     slots = _slot_order(case, step, salt, device)[: case.tokens] + case.pool.first_slot
     staged["slots"].copy_(slots.masked_fill(padding, case.padding_slot))
