@@ -9,7 +9,13 @@ from typing import Any, ClassVar, Literal
 from pytest_dsv4.contracts import pools
 from pytest_dsv4.contracts.formats import FORMATS, FormatName
 from pytest_dsv4.contracts.sizes import round_up
-from pytest_dsv4.contracts.store.cases import KEY_WIDTH, MAX_RATIO, MAX_TOKENS, StoreCase
+from pytest_dsv4.contracts.store.cases import (
+    KEY_WIDTH,
+    MAX_RATIO,
+    MAX_TOKENS,
+    NORMED_EXPONENTS,
+    StoreCase,
+)
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.errors import NotRun
 from pytest_dsv4.core.models import Model
@@ -81,6 +87,8 @@ def refusal(case: StoreCase, target: Target) -> str | None:
         "strided values": case.gap and limits.contiguous,
         "a slot of -1": is_padded and case.padding_slot < 0 and not limits.negative_slots,
         "slot 0": not case.spares_slot_0 and not limits.slot_zero,
+        "values of extreme size": not limits.extreme_values
+        and any(step.exponent not in NORMED_EXPONENTS for step in case.steps),
         "rows past the last slot": case.spare_rows and not limits.spare_rows,
         **{name: on and name not in target.features for name, on in given.items()},
         **{f"a call without {name}": not given[name] for name in required(target)},

@@ -143,7 +143,9 @@ class Batches:
             return step
         counts = (1, max(1, tokens // 2), max(1, tokens - 1), tokens)
         padding = drawing.pick(*(0, 0, 0) * (self.padding == "at-times"), *counts)
-        return replace(step, padding=min(padding, tokens), trailing=drawing.pick(False, False, True))
+        return replace(
+            step, padding=min(padding, tokens), trailing=drawing.pick(False, False, True)
+        )
 
 
 class _Firsts(Drawing):
