@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import torch
 
+from benchmarks.conventional import _call
 from pytest_dsv4.contracts.slots.limits import listings_of
 from pytest_dsv4.harness.run.subject import Subject
 
@@ -18,19 +19,14 @@ def check(subject: Subject) -> None:
     for listing in listings_of(subject.target):
         picks, recent = listing != "window", listing != "indices"
         inputs = {
-            **dict.fromkeys(subject.target.inputs),
             **({"indices": indices.clone(), "lengths": seq_lens} if picks else {}),
             **{"requests": starts[:-1], "positions": seq_lens.long() - 1, "live": seq_lens > 0},
             **{"seq_lens": seq_lens, "query_start_loc": starts, "block_table": tables[0]},
             **{"k": k * picks, "window": window * recent, "page_size": page_size, "draft_block": 0},
             **{"window_table": tables[1] if picks and recent else None, "num_tokens": rows},
-            **{"window_starts": torch.zeros_like(seq_lens), "device": subject.device},
+            "window_starts": torch.zeros_like(seq_lens),
         }
-        with torch.device("cpu"):  # the default that the target expects
-            target = subject.start(inputs)
-            with subject.running():
-                target.plan(inputs)
-                slots, counts = target(inputs)  # type: ignore[misc]
+        slots, counts = _call(subject, **inputs)
         for row, length in enumerate(seq_lens.tolist()):
             first, second = tables[0, row].tolist(), tables[int(picks), row].tolist()
             places = [(first, at) for at in indices[row].tolist() if picks and at >= 0]
