@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from typing import Any
 from unittest import mock
@@ -129,11 +128,13 @@ def _e2m1_pairs(low: tl.tensor, high: tl.tensor) -> tl.tensor:
     return (_e2m1(low) | _e2m1(high) << 4).to(tl.uint8)
 
 
-def _with_fp4(module: str) -> contextlib.AbstractContextManager[Any]:
-    """vLLM converts with an instruction that came with SM100."""
-    if _HAS_FP4:
-        return contextlib.nullcontext()
-    return mock.patch(f"{module}._fp32x2_to_fp4x2", _e2m1_pairs)
+def _allow_fp4(function: Any, cache: Tensor) -> None:
+    """vLLM converts with an instruction that came with SM100, and can run nowhere else.
+
+    The stand-in stays, since an emulated graph launches the kernel after the call has returned.
+    """
+    if not (_HAS_FP4 and cache.is_cuda):
+        function.__globals__["_fp32x2_to_fp4x2"] = _e2m1_pairs
 
 
 _v41 = functools.partial(_store, ratios=(1, 2), unavailable=_SINCE_0_35)
@@ -160,8 +161,8 @@ def compressed_fp4(
     values: Tensor, slots: Tensor, cache: Tensor, cos_sin: Tensor, positions: Tensor, ratio: int
 ) -> None:
     insert = locate("rope_quant_insert", _COMPRESSED)
-    with _with_fp4(_COMPRESSED):
-        insert(values, positions, cos_sin, cache, slots, ratio)
+    _allow_fp4(insert, cache)
+    insert(values, positions, cos_sin, cache, slots, ratio)
 
 
 @_keys(
@@ -202,8 +203,8 @@ def keys_fp4(
     ratio: int,
 ) -> None:
     insert = locate("indexer_k_norm_rope_store", _KEYS)
-    with _with_fp4(_KEYS):
-        insert(values, positions, cos_sin, norm_weight, epsilon, cache, slots, ratio, True)
+    _allow_fp4(insert, cache)
+    insert(values, positions, cos_sin, norm_weight, epsilon, cache, slots, ratio, True)
 
 
 @_store(
