@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.slots.cases import (
     MAX_CELLS,
     MAX_ENTRIES,
     MAX_LENGTH,
+    MAX_TOKENS,
     Holes,
     Padding,
     Past,
@@ -45,7 +46,7 @@ Kind = Callable[[Room], int]
 
 def full(room: Room) -> int:
     """More entries than k, or just as many."""
-    more = room.pick(room.longest, 0, 1, room.below(room.longest // room.ratio))
+    more = room.pick(0, 1, room.longest, room.below(room.longest // room.ratio))
     return (room.k + more) * room.ratio + room.below(room.ratio)
 
 
@@ -74,7 +75,7 @@ def anywhere(room: Room) -> int:
 
 def usual(room: Room) -> int:
     kinds = [full, short] * bool(room.k) + [young, as_the_window_fills] * bool(room.window)
-    return room.pick(anywhere, by_a_page, *kinds)(room)
+    return room.pick(*kinds, anywhere, by_a_page)(room)
 
 
 WINDOWS = one_of(as_the_window_fills, as_the_window_fills, young, by_a_page)
@@ -175,7 +176,7 @@ class _Draw:
         """Each request's tokens and copies, as far as they fit. The first is under test."""
         of, on_gpu = self.of, self.scope.device == "cuda"
         queries = of.queries + of.soak_queries * (on_gpu and self.scope.profile == "soak")
-        left = min(self.limits.max_rows, MAX_ENTRIES // (room.k + room.window) - 64)
+        left = min(self.limits.max_rows, MAX_TOKENS, MAX_ENTRIES // (room.k + room.window) - 64)
         left -= self.pads and left > (self.block or 1)
         shapes = []
         for number in range(self.pick(*(of.requests if on_gpu else of.cpu_requests))):
