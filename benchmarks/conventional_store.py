@@ -20,7 +20,7 @@ def check(subject: Subject) -> None:
         values, weight, angles = values.bfloat16(), weight.bfloat16(), torch.rand(64, 32) * 6
         positions, due = torch.randint(64, (tokens,)), values.float()
         cache = torch.zeros(4, 64, format.record_bytes, dtype=torch.uint8)
-        given = {"format": name, "epsilon": 1e-6, "ratio": 1, "hadamard": False}
+        given: dict[str, object] = {"format": name, "epsilon": 1e-6, "ratio": 1, "hadamard": False}
         if "norm_weight" in features:
             given["norm_weight"] = weight
             due = torch.rms_norm(due, [format.width], weight.float(), 1e-6)

@@ -115,7 +115,7 @@ def in_triton_as_gfx942(values: Tensor, slots: Tensor, cache: Tensor) -> None:
 # V4.1's compressed entries and keys
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def _e2m1(values: tl.tensor) -> tl.tensor:
     size = tl.abs(values)
     steps = tl.where(size < 2, size * 2, tl.where(size < 4, size + 2, size / 2 + 4))
@@ -123,7 +123,7 @@ def _e2m1(values: tl.tensor) -> tl.tensor:
     return codes | (values.to(tl.int32, bitcast=True) >> 28 & 8)
 
 
-@triton.jit
+@triton.jit  # type: ignore[untyped-decorator]
 def _e2m1_pairs(low: tl.tensor, high: tl.tensor) -> tl.tensor:
     return (_e2m1(low) | _e2m1(high) << 4).to(tl.uint8)
 

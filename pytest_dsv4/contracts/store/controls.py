@@ -30,7 +30,7 @@ def ocp_for_fnuz(values: Tensor, slots: Tensor, cache: Tensor, format: FormatNam
 
 @control("odd-element-in-the-low-nibble", "values", formats=("v4.1-fp4-split", "indexer-mxfp4"))
 def odd_element_first(values: Tensor, slots: Tensor, cache: Tensor, format: FormatName) -> None:
-    store(values.unflatten(1, (-1, 2)).flip(2).flatten(1), slots, cache, format)
+    store(torch.unflatten(values, 1, (-1, 2)).flip(2).flatten(1), slots, cache, format)
 
 
 @control("scale-a-step-too-large", "values", step="scale_for")

@@ -72,7 +72,7 @@ def _slot_order(case: StoreCase, step: Step, salt: int, device: torch.device) ->
 
 def rows_of(step: Step, format: Format, noise: Tensor) -> Tensor:
     """A value for each word of `noise`, exact in bf16. One in each group is its peak."""
-    kind, noise = format.element, noise.unflatten(1, (-1, format.group))
+    kind, noise = format.element, torch.unflatten(noise, 1, (-1, format.group))
     shared, other = mix(noise[..., :1], 1), mix(noise, 2)
     is_peak = torch.arange(format.group, device=noise.device) == shared % format.group
     peak, exponent = 128 + (shared >> 8) % 128, step.exponent - (shared >> 16) % 3 + 1

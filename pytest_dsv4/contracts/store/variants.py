@@ -35,7 +35,7 @@ def in_torch(values: Tensor, slots: Tensor, cache: Tensor, name: FormatName) -> 
     """With other scales than the reference's, and MXFP4 rounded first as the model rounds it."""
     format, size, live = FORMATS[name], cache.shape[1], slots >= 0
     rows, slots, kind = values[live].double().nan_to_num(), slots[live], format.element
-    groups = rows[:, : format.quantised].unflatten(1, (format.groups, format.group))
+    groups = torch.unflatten(rows[:, : format.quantised], 1, (format.groups, format.group))
     if name == "indexer-mxfp4":
         first = _power_from((groups.abs().amax(2, keepdim=True) / 6).clamp(min=2.0**-126))
         groups = records.value_of(records.code_of(groups / first, kind), kind) * first
