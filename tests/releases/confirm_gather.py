@@ -1,7 +1,9 @@
 """Calls an engine's gather on given tensors, and judges it, with nothing of the suite."""
 
 import importlib
+import multiprocessing
 import os
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 from types import SimpleNamespace
 
 import second_opinion
@@ -11,6 +13,7 @@ DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 if DEVICE == "cpu":
     os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
 
+module = importlib.import_module
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6]).double()
 # For each size of record: the bytes of its elements, and of all its values.
 SIZES = {584: (448, 576), 528: (512, 512), 288: (256, 256), 132: (128, 128), 68: (64, 64)}
@@ -49,10 +52,6 @@ def spaced(tensor, stride, before=0):
     used = memory[:, : tensor.shape[1:].numel()]
     used[before:] = tensor.flatten(1)
     return used.view(len(memory), *tensor.shape[1:])
-
-
-def module(name):
-    return importlib.import_module(name)
 
 
 def by_vllm(target, format, cache, table, lengths, counts, out, offset):
@@ -107,6 +106,17 @@ def by_sglang(target, format, cache, table, lengths, slots):
 
 
 def first_fault(target, case):
+    if case["requests"]:
+        return fault_in_this_process(target, case)
+    # A launcher may divide by their number, in native code.
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        try:
+            return pool.submit(fault_in_this_process, target, case).result()
+        except BrokenProcessPool:
+            return "the process died"
+
+
+def fault_in_this_process(target, case):
     pool = case["pool"]
     format, size = pool["format"], pool["page_size"]
     for step in case["steps"]:
