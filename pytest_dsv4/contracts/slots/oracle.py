@@ -62,8 +62,8 @@ class Listed(Judged):
 
     def expect_right(self) -> None:
         if self.slots.dim() != 2 or len(self.slots) != len(self.due):
-            seen = f"slots has shape {tuple(self.slots.shape)}, for {len(self.due)} tokens"
-            raise Violation("wrong", self.when + seen, "shape")
+            text = f"slots has shape {tuple(self.slots.shape)}, for {len(self.due)} tokens"
+            raise Violation("wrong", self.when + text, "shape")
         width, counts = self.slots.shape[1], self.counts.long()
         self.blame_row(
             (counts < 0) | (counts > width),

@@ -19,7 +19,7 @@ _INT32_MAX = 2**31 - 1
 
 def stage(case: SlotsCase, step: int, staged: Tensors) -> None:
     device, salt = staged["requests"].device, mix(case.seed, step)
-    recipes = [
+    recipes: list[tuple[int, ...]] = [
         (r.length, r.tokens, r.window_start, r.live, *_codes(r.holes, r.past))
         for r in case.steps[step]
         for _ in range(r.copies)
