@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 
 from benchmarks.conventional import _call
-from pytest_dsv4.contracts.slots.limits import listings_of
+from pytest_dsv4.contracts.slots.limits import listings_of, lists_all
 from pytest_dsv4.harness.run.subject import Subject
 
 
@@ -13,6 +13,8 @@ def check(subject: Subject) -> None:
     rows, k, window, page_size, width = 4, 512, 128, 64, 32
     tables = torch.randperm(2 * rows * width).int().view(2, rows, width)
     seq_lens, starts = torch.tensor([50, 300, 1000, 2000]).int(), torch.arange(rows + 1).int()
+    if "lengths" in subject.target.features and lists_all(subject.target):
+        seq_lens = seq_lens.clamp(max=k)
     indices = torch.full((rows, k), -1).int()
     for row, length in enumerate(seq_lens.tolist()):
         indices[row, :length] = torch.randperm(length)[:k]
