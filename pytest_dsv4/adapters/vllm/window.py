@@ -13,6 +13,7 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.slot_lists import dense_rows
+from pytest_dsv4.adapters.vllm import RELEASE
 from pytest_dsv4.adapters.vllm.slots import (
     ROCM,
     ROCM_V41,
@@ -90,7 +91,12 @@ def _simulated() -> Iterator[None]:
         raise
 
 
-@_builder(name="vllm/window-builder", path="DeepseekSparseSWAMetadataBuilder", features=_OF_V4)
+@_builder(
+    name="vllm/window-builder",
+    path="DeepseekSparseSWAMetadataBuilder",
+    features=_OF_V4,
+    devices=("cpu", "cuda") if RELEASE.is_after("0.27.1") else "cuda",  # it pinned host memory
+)
 class Builder:
     """It finds each token's request by itself, and splits the batch into decodes and prefills."""
 
