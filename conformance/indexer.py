@@ -279,7 +279,7 @@ prefill = rule(
     Sent by {_BOTH}, in prefill.
     """,
     run=at_full_size,
-    cases=Batches(one_of(short, several_pages), short, gpu_requests=(), prefill=True),
+    cases=Batches(one_of(empty, short, several_pages), short, gpu_requests=(), prefill=True),
     needs=[rows_over(256)],
     weight=0.25,
 )

@@ -190,3 +190,13 @@ def test_a_search_on_a_gpu_has_work_below_near_and_far_above_its_sms():
     much = pieces("indexer.much-work")
     assert much & {*range(128, 137)}
     assert max(much) > 4 * 132
+
+
+def test_only_its_own_clause_has_an_empty_row_in_a_crowded_paged_batch():
+    def is_one(case, step):
+        lengths = case.lengths(step)[case.next_n - 1 :: case.next_n]
+        return 0 in lengths and sum(-(-length // 256) for length in lengths) > 132
+
+    cases = all_cases(declared(reference.Paged), "cuda", 20)
+    found = {c.id for c, case in cases if any(is_one(case, n) for n in range(len(case.steps)))}
+    assert found == {"indexer.crowded-empty-rows"}

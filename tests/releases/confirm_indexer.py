@@ -14,6 +14,7 @@ if DEVICE == "cpu":
 ROCM = "vllm.v1.attention.ops.rocm_aiter_mla_sparse"
 V41 = "vllm.models.deepseek_v41.nvidia"
 SGLANG = "sglang.kernels.ops.attention.dsv4"
+REFUSALS = ("IndexError", "RuntimeError", "ZeroDivisionError", "CUDADialectError")
 FLAT = ("keys", "key_scales")
 E2M1 = torch.tensor([0, 0.5, 1, 1.5, 2, 3, 4, 6, 0, -0.5, -1, -1.5, -2, -3, -4, -6])
 
@@ -130,8 +131,8 @@ def first_fault(target, case):
         try:
             scores = call(name, given, case["max_seq_len"], next_n).double().cpu()
             torch.ones(1, device=DEVICE)  # reports a launch that failed unchecked
-        except (IndexError, RuntimeError, ZeroDivisionError) as problem:
-            if "CUDA error" in str(problem):
+        except Exception as problem:
+            if type(problem).__name__ not in REFUSALS or "CUDA error" in str(problem):
                 raise
             return f"{type(problem).__name__}: {problem}"[:200]
         queries = decoded(step["q"].view(torch.uint8), step.get("q_scales"))

@@ -26,6 +26,9 @@ from pytest_dsv4.core.targets import Target
 
 _PIECE = 256
 """Kernels share out their work in pieces of about this many keys."""
+_FEW_TOKENS, _UNCROWDED = 32, 64 * _PIECE
+"""Beyond so many tokens or keys, a paged row is empty only where the clause asks for one. A fault
+with empty rows in a crowded batch then fails its own clause, and not others now and then."""
 MUCH_WORK = (133, 400, 132, 600, 149, 400, 131, 171, 600, 265, 109, 149)
 """In pieces: near the SMs of an H100, an A100, a B200 and an RTX 5090, and several times that."""
 
@@ -118,6 +121,10 @@ class Batches:
             steps[0] = [pick(1, 0)]
         if self.prefill:
             steps = [[keys + per_request // ratio for keys in step] for step in steps]
+        is_crowded = self.work or requests * per_request * max(map(max, steps)) > _UNCROWDED
+        if paged and (is_crowded or requests * per_request > _FEW_TOKENS):
+            least = 1 + units_for(per_request - 1, ratio)
+            steps = [[max(keys, least) if keys > 0 else keys for keys in step] for step in steps]
         if self.work:
             rows = 1 if grouped else per_request
             requests = _requests_for(pick(*self.work, *(1100, 2100) * room.on_gpu), steps[0], rows)
