@@ -288,7 +288,9 @@ def starts_in_whole_fours(row_starts: tl.tensor, token: tl.tensor) -> tl.tensor:
 def a_page_for_each_key(
     row: tl.tensor, column: tl.tensor, size: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    return reference.page_of(row, column, 1, live)
+    """It stays among the request's own entries."""
+    last = tl.max(tl.where(live, column, 0)) // size
+    return reference.page_of(row, tl.minimum(column, last), 1, live)
 
 
 @control("scales-beside-their-keys", "pages", step="locate")
