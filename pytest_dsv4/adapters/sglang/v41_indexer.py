@@ -151,7 +151,7 @@ class _EachRequest:
     ) -> Tensor:
         q, keys = _in_bfloat16(q, q_scales), _in_bfloat16(keys, key_scales)
         scores = weights.new_full((len(q), max_seq_len), torch.nan)
-        for start in row_starts.unique().tolist():
+        for start in dict.fromkeys(row_starts.tolist()):
             rows = row_starts == start
             if (count := int(lengths[rows].max())) > 0:
                 own = keys[start : start + count]

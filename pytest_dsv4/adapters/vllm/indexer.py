@@ -82,7 +82,7 @@ class DeepGemmPaged:
         paged_keys: Tensor,
         block_table: Tensor,
     ) -> Tensor:
-        grouped = q.unflatten(0, (len(block_table), self._next_n))
+        grouped = torch.unflatten(q, 0, (len(block_table), self._next_n))
         queries, weights = _as_deep_gemm_takes_them(grouped, q_scales, weights)
         scores: Tensor = locate("fp8_fp4_paged_mqa_logits", _DEEP_GEMM)(
             queries,

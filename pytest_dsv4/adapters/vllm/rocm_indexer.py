@@ -15,7 +15,7 @@ _OPS = "vllm.v1.attention.ops.rocm_aiter_mla_sparse"
 
 
 def _by_request(q: Tensor, lengths: Tensor, block_table: Tensor, next_n: int) -> tuple[Tensor, ...]:
-    return tuple(each.unflatten(0, (len(block_table), next_n)) for each in (q, lengths))
+    return tuple(torch.unflatten(each, 0, (len(block_table), next_n)) for each in (q, lengths))
 
 
 @indexer_target(
@@ -91,7 +91,7 @@ def paged_tiled(
     next_n: int,
 ) -> Tensor:
     elements, scales = paged_keys.flatten(1).tensor_split([paged_keys.shape[1] * 128], 1)
-    tiles = elements.unflatten(1, (-1, 16, 8, 16)).transpose(2, 3).flatten(1)
+    tiles = torch.unflatten(elements, 1, (-1, 16, 8, 16)).transpose(2, 3).flatten(1)
     pages = torch.cat((tiles, scales), 1).view_as(paged_keys)
     q, lengths = _by_request(q, lengths, block_table, next_n)
     scores: Tensor = locate("fp8_paged_mqa_logits_torch", _OPS)(

@@ -346,7 +346,7 @@ def one_scale_for_a_tile(given: Given) -> Tensor:
     """It brings each 32 scales into range by their largest, live or not."""
 
     def rescaled(scales: Tensor) -> Tensor:
-        tiles = scales.unflatten(1, (-1, 32))
+        tiles = torch.unflatten(scales, 1, (-1, 32))
         return (tiles / tiles.amax(2, keepdim=True) * tiles.amax(2, keepdim=True)).flatten(1)
 
     return given.in_torch(scales=rescaled)

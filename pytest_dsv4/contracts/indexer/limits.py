@@ -58,7 +58,7 @@ def required(target: Target) -> set[str]:
 
 def sources_of(target: Target) -> list[str]:
     """The inputs in which it takes keys."""
-    named = [name for name in ("paged_keys", "keys") if name in target.features]
+    named: list[str] = [name for name in ("paged_keys", "keys") if name in target.features]
     return [name for name in named if name in required(target)] or named or ["paged_keys"]
 
 
@@ -81,7 +81,8 @@ def refusal(case: IndexerCase, target: Target) -> str | None:
         "a negative length": min(map(min, case.steps)) < 0 and not limits.negative_lengths,
         "a case that asks for -inf past a length": case.masked and not limits.masks_tail,
     }
-    return first_breach(breaches) or (case.pool and pool_refusal(case.pool, target, [case.format]))
+    of_pool = pool_refusal(case.pool, target, [case.format]) if case.pool else None
+    return first_breach(breaches) or of_pool
 
 
 def shapes_of(model: Model, target: Target) -> dict[str, object]:
