@@ -229,8 +229,9 @@ negative_lengths = rule(
     "hardened",
     "A row whose length is below 0 has no keys, and harms no other.",
     cases=Batches(negative, requests=(3, 2), gpu_requests=(4, 6)),
+    pinned=examples({"requests": 2, "steps": ((-1, 200),)}),
     needs=[allows("negative_lengths"), rows_over(1)],
-    weight=0.25,
+    weight=0.5,
 )
 
 
