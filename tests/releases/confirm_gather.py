@@ -106,6 +106,8 @@ def by_sglang(target, format, cache, table, lengths, slots):
 
 
 def first_fault(target, case):
+    if DEVICE == "cpu" and case["contents"] == "subnormal":
+        raise SystemExit("without the suite's repairs, the interpreter's subnormals are garbage")
     if case["requests"]:
         return fault_in_this_process(target, case)
     # A launcher may divide by their number, in native code.

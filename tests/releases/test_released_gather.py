@@ -38,8 +38,8 @@ def test_triton_and_torch(release, name, target, expected, device):
     results = engine.verdicts(device, f"--dsv4-target={target}", "--dsv4-profile=smoke")
     assert violated(results) == expected
     assert results[target, "gather.codes"]["outcome"] == "pass"
-    # Without the suite's repairs, the interpreter's exp2 is not a GPU's.
-    results.pop((target, "gather.subnormals") if device == "cpu" else None, None)
+    if device == "cpu":  # only a GPU can give a second opinion on it
+        del results[target, "gather.subnormals"]
     assert engine.unconfirmed(results) == []
 
 
