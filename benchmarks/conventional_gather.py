@@ -21,7 +21,7 @@ def check(subject: Subject) -> None:
         format, lengths = FORMATS[name], torch.tensor([80, 7], dtype=torch.int32)
         counts, width = lengths.clamp(max=32) if windowed else lengths, 80 // size + 1
         keys = torch.randn(2 * width * size, format.width).bfloat16()
-        groups = keys[:, : format.quantised].float().unflatten(1, (format.groups, -1))
+        groups = keys[:, : format.quantised].float().reshape(len(keys), format.groups, -1)
         scales = (groups.abs().amax(2) / format.element.filled_to).log2().ceil().exp2()
         codes = records.code_of((groups / scales[:, :, None]).flatten(1), format.element)
         held = records.pack(format, codes, scales, keys[:, format.quantised :])
@@ -30,7 +30,11 @@ def check(subject: Subject) -> None:
             keys.new_zeros(2, 80, format.width),
         )
         out = out.float() if format.scale == "fp32" else out
-        given = {"cache": records.in_pages(held, format, size), "format": name, "offset": 0}
+        given: dict[str, object] = {
+            "cache": records.in_pages(held, format, size),
+            "format": name,
+            "offset": 0,
+        }
         given["gather_lengths"] = counts if windowed else None
         _call(subject, block_table=table, lengths=lengths, out=out, **given)
         pages = records.decode(held, format).view(-1, size, format.width)

@@ -21,6 +21,7 @@ from pytest_dsv4.contracts.gather.strategies import (
     ANY_REQUEST,
     Batches,
     Kind,
+    benign,
     crossing,
     empty,
     example,
@@ -39,8 +40,8 @@ if TYPE_CHECKING:
     from pytest_dsv4.contracts.trial import Trial
 
 
-def several(*kinds: Kind, **more: Any) -> Batches:
-    return Batches(*kinds, requests=(2, 3, 4, 7), cpu_requests=(2, 3), **more)
+def several(kind: Kind = benign, beside: Kind = benign, **more: Any) -> Batches:
+    return Batches(kind, beside, requests=(2, 3, 4, 7), cpu_requests=(2, 3), **more)
 
 
 def single(kind: Kind, **more: Any) -> Batches:

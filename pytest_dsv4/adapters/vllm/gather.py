@@ -207,7 +207,7 @@ def _in_tiles(cache: Tensor) -> Tensor:
     """A copy at the same stride, with each page's values in tiles of 16 tokens by 16 bytes."""
     tiled = cache.new_empty_strided(cache.shape, cache.stride()).copy_(cache)
     values = tiled.flatten(1)[:, : cache.shape[1] * 128]
-    values.copy_(values.unflatten(1, (-1, 16, 8, 16)).transpose(2, 3).flatten(1))
+    values.copy_(values.view(len(cache), -1, 16, 8, 16).transpose(2, 3).flatten(1))
     return tiled
 
 
