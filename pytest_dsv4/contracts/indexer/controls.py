@@ -288,7 +288,9 @@ def starts_in_whole_fours(row_starts: tl.tensor, token: tl.tensor) -> tl.tensor:
 def a_page_for_each_key(
     row: tl.tensor, column: tl.tensor, size: tl.tensor, live: tl.tensor
 ) -> tuple[tl.tensor, tl.tensor]:
-    return reference.page_of(row, column, 1, live)
+    """It stays among the request's own entries."""
+    last = tl.max(tl.where(live, column, 0)) // size
+    return reference.page_of(row, tl.minimum(column, last), 1, live)
 
 
 @control("scales-beside-their-keys", "pages", step="locate")
@@ -344,7 +346,7 @@ def one_scale_for_a_tile(given: Given) -> Tensor:
     """It brings each 32 scales into range by their largest, live or not."""
 
     def rescaled(scales: Tensor) -> Tensor:
-        tiles = scales.unflatten(1, (-1, 32))
+        tiles = torch.unflatten(scales, 1, (-1, 32))
         return (tiles / tiles.amax(2, keepdim=True) * tiles.amax(2, keepdim=True)).flatten(1)
 
     return given.in_torch(scales=rescaled)
