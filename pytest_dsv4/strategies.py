@@ -13,11 +13,19 @@ from hypothesis.strategies import SearchStrategy
 from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.cases import ExtraCache as AttentionExtraCache
 from pytest_dsv4.contracts.attention.cases import Row as AttentionRow
+from pytest_dsv4.contracts.gather.cases import GatherCase
+from pytest_dsv4.contracts.gather.cases import Request as GatherRequest
+from pytest_dsv4.contracts.indexer.cases import IndexerCase
 from pytest_dsv4.contracts.metadata.cases import Batch as MetadataBatch
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
+from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.cases import Row as RouterRow
 from pytest_dsv4.contracts.router.cases import Step as RouterStep
+from pytest_dsv4.contracts.slots.cases import Request as SlotsRequest
+from pytest_dsv4.contracts.slots.cases import SlotsCase
+from pytest_dsv4.contracts.store.cases import Step as StoreStep
+from pytest_dsv4.contracts.store.cases import StoreCase
 from pytest_dsv4.contracts.topk.cases import Row as TopkRow
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.core.clauses import Scope, find_clause
@@ -29,11 +37,19 @@ __all__ = [
     "AttentionCase",
     "AttentionExtraCache",
     "AttentionRow",
+    "GatherCase",
+    "GatherRequest",
+    "IndexerCase",
     "MetadataBatch",
     "MetadataCase",
+    "Pool",
     "RouterCase",
     "RouterRow",
     "RouterStep",
+    "SlotsCase",
+    "SlotsRequest",
+    "StoreCase",
+    "StoreStep",
     "TopkCase",
     "TopkRow",
     "cases",

@@ -14,9 +14,13 @@ from pytest_dsv4.harness.search.search import Budget, Search
 from pytest_dsv4.report.results import Result
 
 RIGHT = {
+    "slots": ("holes-stay-in-place", "junk-past-the-count"),
+    "gather": ("gather-rewrites-all-rows", "gather-for-finite-normals"),
+    "store": ("ties-to-zero", "a-step-at-a-time"),
     "topk": ("returns-its-indices", "torch-sort", "highest-ties"),
     "metadata": ("pads-with-one", "built-on-the-host"),
     "router": ("float64-router", "router-highest-ties"),
+    "indexer": ("scales-first-then-masked", "uneven-shares"),
     "attention": ("four-roundings", "keys-backwards"),
 }
 NEED_AN_EARLY_RELEASE = ("router.pdl-wait", "router.pdl-bias", "router.pdl-bits")
@@ -24,7 +28,9 @@ NEED_AN_EARLY_RELEASE = ("router.pdl-wait", "router.pdl-bias", "router.pdl-bits"
 
 def is_too_large(contract, case):
     roles = find_kernel(contract).buffers.values()
-    return sum(bytes_of(role, case) for role in roles if role.when(case)) > 64 * 2**20
+    given = [role for role in roles if role.when(case)]
+    is_vast = any(role.rows_before(case) for role in given)
+    return is_vast or sum(bytes_of(role, case) for role in given) > 64 * 2**20
 
 
 @pytest.mark.parametrize("device", ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)])

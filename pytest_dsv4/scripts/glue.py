@@ -71,6 +71,11 @@ class _Resolver(ast.NodeTransformer):
         self._imports = outer
         return node
 
+    def visit_ClassDef(self, node: ast.ClassDef) -> ast.AST:
+        if node.bases[1:]:  # `ImportError`, which stands for ours, cannot join another exception
+            node.bases = [b for b in node.bases if ast.unparse(b) != AdapterError.__name__]
+        return self.generic_visit(node)
+
     def visit_Call(self, node: ast.Call) -> ast.AST:
         if written := _LOOKUPS.get(self._names.get(ast.unparse(node.func))):
             try:
