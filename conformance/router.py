@@ -3,7 +3,8 @@
 An expert's score is `sqrt(softplus(logit))`, and its key is the score plus the bias. Each row takes
 the `top_k` experts with the largest keys, in any order. Their weights are their scores over the
 sum of those scores, times `scale`. With a hash table, the experts are those that it lists for the
-row's token, and the bias plays no part.
+row's token, and the bias plays no part. Shared experts follow in columns of their own, with the ids
+from the number of experts on, and weight 1.
 
 Ids and weights are checked against the rounding interval of an honest fp32 router, and packed words
 exactly. No input may be written.
@@ -28,13 +29,16 @@ from pytest_dsv4.contracts.router.strategies import (
     TIE_HEAVY,
     TIES,
     Batches,
+    by_hash,
     examples,
+    hashed,
     v4,
 )
 from pytest_dsv4.contracts.standard import (
     at_full_size,
     by_the_tie_rule,
     each_matches,
+    in_a_graph,
     right,
     rule,
     standard_clauses,
@@ -50,6 +54,7 @@ STANDARD = standard_clauses(
 )
 
 HALFWAY_SCALE = 1.505859375  # a third of it, and a sixth, lie halfway between two bf16 values
+FOUR_ROWS = v4(Row("noise", 2), count=4)
 
 
 # Scores and bias
@@ -218,6 +223,10 @@ non_finite_bias = rule(
     weight=1.5,
 )
 
+
+# Hash routing
+
+
 hash_routing = rule(
     "router.hash",
     "required",
@@ -227,6 +236,128 @@ hash_routing = rule(
     """,
     cases=Batches(BENIGN, ("noise",), hashed=True, any_features=True),
     needs=[feature("hash_table")],
+    weight=0.5,
+)
+
+hash_low_logits = rule(
+    "router.hash-low-logits",
+    "required",
+    """Listed experts whose logits lie far below 0 keep their weights.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `HashTopK`: the table takes no heed of a logit.
+    """,
+    cases=Batches(rows.low, hashed=True),
+    pinned=examples(*by_hash(v4(Row("ramp", -21, 8)))),
+    needs=[limits.by_both],
+    weight=0.5,
+)
+
+hash_floor = rule(
+    "router.hash-floor",
+    "hardened",
+    "When the score of every listed expert underflows, the weights are not NaN.",
+    cases=Batches(one_of(rows.vanishing, rows.mostly_vanishing), hashed=True),
+    pinned=examples(*by_hash(v4(Row("tied", -200, band=384)))),
+    needs=[feature("hash_table")],
+    weight=0.5,
+)
+
+mixed_indices = rule(
+    "router.mixed-indices",
+    "required",
+    """The token ids may be int64 and the hash table int32, or the reverse.
+
+    Sent by SGLang's `HashTopK`, whose token ids are int64 and whose table is int32.
+    """,
+    cases=Batches(BENIGN, hashed=True, mixed=True, any_features=True),
+    pinned=examples(hashed(FOUR_ROWS, "int64", "int32"), hashed(FOUR_ROWS, "int32", "int64")),
+    needs=[feature("hash_table"), limits.mixed_indices],
+)
+
+wild_token_ids = rule(
+    "router.wild-token-ids",
+    "hardened",
+    """A padded row's token id may be anything, and nothing outside the hash table is read for it.
+
+    To mask the row afterwards is not enough.
+    """,
+    cases=Batches(BENIGN, padded=True, hashed=True, wild=True, any_features=True),
+    pinned=examples(
+        *(
+            replace(case, padding_tokens=(-1, case.vocabulary, 2**28, -(2**28)))
+            for case in by_hash(v4(Row("noise", 2), count=6, live=2))
+        )
+    ),
+    needs=[feature("hash_table"), feature("live_rows")],
+)
+
+
+# Shared experts
+
+
+shared_experts = rule(
+    "router.shared-experts",
+    "required",
+    """The last column holds the shared expert, with weight 1. Its id is the number of experts.
+
+    Sent by SGLang's `select_experts` and `HashTopK` with `--enforce-shared-experts-fusion`.
+    """,
+    cases=Batches(
+        TIE_HEAVY,
+        ANY_BIAS,
+        row_counts=(1, 2, 6, 8, 9, 17, 64, 257, 4096),
+        cpu_row_counts=(1, 2, 3, 6, 9, 35),
+        shared=True,
+        any_features=True,
+    ),
+    pinned=examples(FOUR_ROWS, *by_hash(FOUR_ROWS), shared=True),
+    needs=[limits.shared],
+)
+
+shared_padding = rule(
+    "router.shared-padding",
+    "required",
+    """A padded row has no shared expert, and has it again in the next call in which it is live.
+
+    Sent by SGLang's `select_experts`, with shared experts fused and expert parallelism.
+    """,
+    cases=Batches(BENIGN, steps=(2, 3), padded=True, shared=True, any_features=True),
+    pinned=examples(SIX_TWO_EIGHT, *by_hash(SIX_TWO_EIGHT), shared=True),
+    needs=[limits.shared, feature("live_rows")],
+    weight=0.75,
+)
+
+shared_replay = rule(
+    "router.shared-replay",
+    "required",
+    """The shared expert's column is right on every replay of a graph.
+
+    Sent by SGLang's `select_experts` and `HashTopK` with shared experts fused, in decode.
+    """,
+    run=in_a_graph,
+    cases=Batches(BENIGN, steps=(2, 3), shared=True, any_features=True),
+    pinned=examples(SIX_TWO_EIGHT, shared=True),
+    needs=[limits.shared, graphs],
+    weight=0.75,
+)
+
+shared_no_rows = rule(
+    "router.shared-no-rows",
+    "hardened",
+    "The result for a batch of no rows has the shared expert's column too.",
+    cases=Batches(rows.small, row_counts=(0,), cpu_row_counts=(0,), shared=True, any_features=True),
+    pinned=examples(v4(Row(), count=0), shared=True),
+    needs=[limits.shared, allows("empty_batches")],
+    weight=0.25,
+)
+
+shared_weight = rule(
+    "router.shared-weight",
+    "hardened",
+    "The shared expert keeps its weight when every routed score underflows.",
+    cases=Batches(rows.vanishing, shared=True, any_features=True),
+    pinned=examples(v4(Row("tied", -200, band=384)), shared=True),
+    needs=[limits.shared],
     weight=0.5,
 )
 

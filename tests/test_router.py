@@ -1,16 +1,21 @@
 """The router's and the launch's strategies, and what a user's own targets meet."""
 
 import functools
+from dataclasses import replace
 
 import pytest
 import torch
 from generating import all_cases, generated, staged
 
 import pytest_dsv4 as dsv4
+from pytest_dsv4 import testing
 from pytest_dsv4.contracts.fingerprints import fingerprint
+from pytest_dsv4.contracts.router.cases import Row
 from pytest_dsv4.contracts.router.limits import refusal
+from pytest_dsv4.contracts.router.strategies import hashed, v4
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.declaring import declaration
+from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.harness.process.worker import Worker
 from pytest_dsv4.harness.search.search import Budget, Search
 
@@ -24,11 +29,20 @@ def router(**keywords):
     return declaration(dsv4.target("router", **claims, **keywords)(route))
 
 
+def layer(**keywords):
+    def route(logits, bias, live_rows, packed, input_ids, hash_table, shared_experts): ...
+
+    return declaration(dsv4.target("router", **keywords)(route))
+
+
 TARGETS = {
     "everything": router(),
     "no features": router(features=(), contiguous=True, non_finite=False, empty_batches=False),
     "aligned": router(views="row-stride", alignment=32, dtypes="bfloat16", max_rows=1),
     "own shapes": router(experts=(2, 9, 1024), top_k=(1, 8), requires=("packed", "live_rows")),
+    "hashed and shared": layer(),
+    "always shared": router(shared_experts=2),
+    "as SGLang's": layer(index_dtypes="int64", table_dtypes="int32", requires="shared_experts"),
 }
 
 
@@ -56,6 +70,65 @@ def test_the_gpu_lane_reaches_every_shape_and_type():
     assert len({view for case in cases for view in case.strides.views()}) == 4
 
 
+def test_new_inputs_stay_out_of_the_clauses_that_came_before_them():
+    later = tuple(f"router.{name}" for name in ("hash-", "mixed-", "wild-", "shared-"))
+    for clause, case in all_cases(TARGETS["hashed and shared"], "cuda", 10):
+        assert bool(case.shared_experts) == clause.id.startswith("router.shared-")
+        assert bool(case.padding_tokens) == (clause.id == "router.wild-token-ids")
+        assert not case.table_dtype or clause.id.startswith(later)
+
+
+@pytest.mark.parametrize(
+    ("keywords", "pairs"),
+    [
+        ({}, {"int32 int32", "int32 int64", "int64 int32", "int64 int64"}),
+        ({"index_dtypes": "int32"}, {"int32 int32"}),
+        ({"mixed_indices": False}, {"int32 int32", "int64 int64"}),
+        ({"index_dtypes": "int64", "table_dtypes": "int32"}, {"int64 int32"}),
+    ],
+)
+def test_a_target_gets_exactly_the_index_types_that_it_declares(keywords, pairs):
+    scope = Scope(layer(**keywords), "cpu", "ci")
+    clauses = (CLAUSES[f"router.{name}"] for name in ("hash", "mixed-indices", "wild-token-ids"))
+    cases = [case for c in clauses if not c.obstacle(scope) for case in generated(c, scope, 15)]
+    assert {" ".join(case.index_types) for case in cases} == pairs
+
+
+@pytest.mark.parametrize(
+    "keywords",
+    [
+        {"table_dtypes": ()},
+        {"index_dtypes": "int64", "table_dtypes": "int32", "mixed_indices": False},
+        {"shared_experts": -1},
+        {"shared_experts": 0, "requires": "shared_experts"},
+    ],
+)
+def test_limits_that_leave_no_case_are_refused(keywords):
+    with pytest.raises(BadInput, match="table_dtypes|shared_experts"):
+        layer(**keywords)
+
+
+def test_wild_token_ids_lie_in_the_padding_only_and_on_both_sides_of_the_table():
+    seen = set()
+    for case in generated(CLAUSES["router.wild-token-ids"], Scope(layer(), "cpu", "ci"), 30):
+        tokens, live = staged("router", case)["token_ids"], case.steps[0].live
+        inside = (tokens >= 0) & (tokens < case.vocabulary)
+        assert inside.tolist() == [True] * live + [False] * (case.rows - live)
+        assert live < case.rows
+        seen.update("end" if token == case.vocabulary else token for token in tokens.tolist())
+    assert {-1, "end", 2**28, -(2**28)} <= seen
+
+
+def test_a_read_just_outside_the_table_finds_no_expert():
+    def outside(logits, token_ids, hash_table, live_rows):
+        before = hash_table.as_strided((1,), (1,), hash_table.storage_offset() - 1)
+        return logits[:, before], before
+
+    case = replace(hashed(v4(Row(), live=0), "int32", "int32"), padding_tokens=(-1,))
+    with pytest.raises(dsv4.Violation, match="out of bounds"):
+        next(testing.trial(case, dsv4.target("router")(outside)).eager())
+
+
 def test_tie_cases_tie_at_the_last_rank():
     for name in ("router.tie-rule", "router.bias-tie-rule"):
         cases = generated(CLAUSES[name], Scope(TARGETS["everything"], "cpu", "ci"), 30)
@@ -73,7 +146,7 @@ def test_a_case_has_the_same_bits_on_a_gpu():
     def digest(case, device):
         return fingerprint(device, "router", case)
 
-    for _, case in all_cases(TARGETS["everything"], "cpu", 5):
+    for _, case in all_cases(TARGETS["hashed and shared"], "cpu", 5):
         assert digest(case, "cuda") == digest(case, "cpu"), case.describe()
 
 
@@ -129,3 +202,41 @@ def test_a_users_router_and_launch(repo):
     assert results["native"]["detail"] == (
         "it was launched with the PDL attribute; the kernel does not wait, and signals"
     )
+
+
+def test_a_users_hash_router_and_shared_expert(repo):
+    repo.targets(
+        """
+        def weigh(logits, ids, scale, shared):
+            taken = torch.nn.functional.softplus(logits.float()).sqrt().gather(1, ids.long())
+            pad, columns = torch.nn.functional.pad, (0, shared)
+            weights = pad(taken / taken.sum(1, keepdim=True) * scale, columns, value=1)
+            return weights, pad(ids, columns, value=logits.shape[1])
+
+        @dsv4.target("router")
+        def takes(logits, input_ids, hash_table, scale, shared_experts):
+            return weigh(logits, hash_table[input_ids], scale, shared_experts)
+
+        def seven(logits, token_ids, hash_table, scale, input_ids=7):
+            assert input_ids == 7  # with a default of its own, it is not an input
+            return weigh(logits, hash_table[token_ids], scale, 1)
+
+        @dsv4.target("router", shared_experts=1)
+        def declares(logits, token_ids, hash_table, scale):
+            return seven(logits, token_ids, hash_table, scale)
+
+        silent = dsv4.target("router")(seven)
+        """
+    )
+    repo.check("router.weights or router.shared-experts")
+    results = repo.results()
+
+    assert {check: result["outcome"] for check, result in results.items()} == {
+        ("router.weights", "takes"): "pass",
+        ("router.weights", "declares"): "pass",
+        ("router.weights", "seven"): "violation",
+        ("router.shared-experts", "takes"): "pass",
+        ("router.shared-experts", "declares"): "pass",
+        ("router.shared-experts", "seven"): "not-run",
+    }
+    assert results["router.weights", "seven"]["symptom"] == "shape"

@@ -13,7 +13,7 @@ from pytest_dsv4.core.errors import Violation
 LOGITS = [25.0, 36.0, 49.0, 64.0]
 
 
-def routing(ids, weights, logits=LOGITS, bias=(0, 0, 0, 0), live=1, packed=None):
+def routing(ids, weights, logits=LOGITS, bias=(0, 0, 0, 0), live=1, packed=None, shared=0):
     return Routing(
         logits=torch.tensor([logits]),
         bias=torch.tensor(bias, dtype=torch.float32),
@@ -23,6 +23,7 @@ def routing(ids, weights, logits=LOGITS, bias=(0, 0, 0, 0), live=1, packed=None)
         weights=torch.tensor([weights], dtype=torch.float32),
         ids=torch.tensor([ids]),
         packed=None if packed is None else torch.tensor([packed]).int(),
+        shared=shared,
     )
 
 
@@ -35,6 +36,12 @@ RIGHT = {
     "padding": routing([-1, -1], [0, -0.0], [math.nan] * 4, live=0, packed=[-65536] * 2),
     "packed": routing([3, 2], [0.8, 0.7], packed=[0x33F4D, 0x23F33]),
     "NaN": routing([0, 1], [math.nan, 7], logits=[1, 2, 3, math.nan], packed=[0x7FFF, 0x140E0]),
+    "shared": routing(
+        [3, 2, 4], [0.8, 0.7, 1 - 2**-23], shared=1, packed=[0x33F4D, 0x23F33, 0x43F80]
+    ),
+    "two shared": routing([3, 2, 4, 5], [0.8, 0.7, 1, 1], shared=2),
+    "shared, in the padding": routing([-1] * 3, [0] * 3, live=0, shared=1),
+    "shared, beside NaN": routing([0, 1, 4], [math.nan] * 3, logits=[math.nan] * 4, shared=1),
     "underflow": routing([0, 1], [0, 0], logits=[-200.0, -190, -180, -170]),
     "-inf": routing([3, 0], [1.5, 0], logits=[-math.inf] * 3 + [1]),
 }
@@ -51,6 +58,12 @@ WRONG = {
     "it is padding": routing([-1, -1], [0, math.nan], live=0),
     "0x00033f4c, not 0x00033f4d": routing([3, 2], [0.8, 0.7], packed=[0x33F4C, 0x23F33]),
     "0xffffffff, not 0xffff0000": routing([-1, -1], [0, 0], live=0, packed=[-1, -1]),
+    r"column 2 is not the shared expert, 4: \[4, 3, 2": routing([4, 3, 2], [1, 0.8, 0.7], shared=1),
+    r"out of range: \[3, 4, 4": routing([3, 4, 4], [0.8, 0.7, 1], shared=1),
+    "shared expert has weight 1.5, not 1": routing([3, 2, 4], [0.8, 0.7, 1.5], shared=1),
+    "shared expert has weight 0,": routing([0, 1, 4], [0] * 3, logits=[-200.0] * 4, shared=1),
+    r"padding.* ids \[-1, -1, 4": routing([-1, -1, 4], [0, 0, 1], live=0, shared=1),
+    r"shape \(1, 2\), not \(1, 3\)": routing([3, 2], [0.8, 0.7], shared=1),
     r"ids has shape \(1, 3\)": routing([3, 2, 1], [0.8, 0.7]),
 }
 

@@ -29,10 +29,21 @@ _SERVES_V41 = RELEASE.is_after(_BEFORE_V41)
 Routed = tuple[Tensor, Tensor]
 
 
-def _route(function: Any, *arguments: object, scale: float, **options: object) -> Routed:
+def _route(
+    function: Any,
+    logits: Tensor,
+    bias: Tensor,
+    top_k: int,
+    scale: float,
+    shared_experts: int = 0,
+    **options: object,
+) -> Routed:
     given = {_OPTIONS.get(name, name): v for name, v in options.items() if v is not None}
     weights, ids = function(
-        *arguments,
+        logits,
+        bias,
+        top_k + shared_experts,
+        num_fused_shared_experts=shared_experts,
         renormalize=True,
         routed_scaling_factor=scale,
         apply_routed_scaling_factor_on_output=True,
@@ -62,7 +73,7 @@ default_router = functools.partial(
 _sglang_router = functools.partial(default_router, ties="lowest", repeatable=True)
 _triton_router = functools.partial(
     _sglang_router,
-    features=[*_OPTIONS] * _SERVES_V41,
+    features=["shared_experts"] + [*_OPTIONS] * _SERVES_V41,
     views=["row-stride", "column-stride", "packed-stride"] + ["bias-stride"] * _SERVES_V41,
     produced_bias=True,  # SGLang casts or fills the bias just before the router
 )
@@ -80,10 +91,11 @@ class Triton:
         scale: float,
         live_rows: Tensor | None,
         packed: Tensor | None,
+        shared_experts: int | None = None,
     ) -> Routed:
         options = dict(self.options, live_rows=live_rows, packed=packed)
         with _on_the_triton_path():
-            return _route(_gate(), logits, bias, top_k, scale=scale, **options)
+            return _route(_gate(), logits, bias, top_k, scale, shared_experts or 0, **options)
 
 
 @_triton_router(
@@ -113,11 +125,15 @@ def warp(
     scale: float,
     live_rows: Tensor | None,
     packed: Tensor | None,
+    shared_experts: int,
 ) -> Routed:
-    if not locate("covered", _WARP)(logits.dtype, len(bias), top_k, "sqrtsoftplus"):
+    covered = locate("covered", _WARP)
+    if not covered(logits.dtype, len(bias), top_k + shared_experts, "sqrtsoftplus", shared_experts):
         raise AdapterError("SGLang would not send this shape to its warp router on this GPU")
     route = locate("moe_route_warp", _WARP)
-    return _route(route, logits, bias, top_k, scale=scale, live_rows=live_rows, packed=packed)
+    return _route(
+        route, logits, bias, top_k, scale, shared_experts, live_rows=live_rows, packed=packed
+    )
 
 
 @default_router(
@@ -126,9 +142,13 @@ def warp(
     devices="cpu",  # on CUDA it calls the gate
     unavailable=SINCE_1_0_1,
 )
-def vision(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+def vision(logits: Tensor, bias: Tensor, top_k: int, scale: float, shared_experts: int) -> Routed:
+    layout = locate("SharedExpertsConfig", "sglang.srt.configs.shared_experts")
     config = locate("TopKConfig", "sglang.srt.layers.moe.topk")(
-        top_k, routed_scaling_factor=scale, apply_routed_scaling_factor_on_output=True
+        top_k + shared_experts,
+        shared_experts=layout(num_fused_shared_experts=shared_experts),
+        routed_scaling_factor=scale,
+        apply_routed_scaling_factor_on_output=True,
     )
     layer = SimpleNamespace(
         layer_id=0,
@@ -152,4 +172,4 @@ def vision(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
 )
 def launch(arch: int, logits: Tensor, bias: Tensor, top_k: int, scoring: str) -> None:
     with _on_the_triton_path(), dispatching_as(arch, sys.modules[_gate().__module__]):
-        _route(_gate(), logits, bias, top_k, scale=1.5, scoring_func=scoring)
+        _route(_gate(), logits, bias, top_k, 1.5, scoring_func=scoring)

@@ -12,7 +12,8 @@ from pytest_dsv4.contracts.router import intervals
 def known(call: Call) -> dict[str, object]:
     logits, bias, listed = call.inputs["logits"], call.inputs["bias"], None
     if call.case.vocabulary:
-        bias, listed = 0 * bias, call.inputs["hash_table"][call.inputs["token_ids"].long()]
+        tokens = call.inputs["token_ids"].long().clamp(0, call.case.vocabulary - 1)
+        bias, listed = 0 * bias, call.inputs["hash_table"][tokens]
     scores = intervals.scores(logits)
     keys = intervals.keys(scores, bias)
     has_no_order = keys.low.isnan().any(1, keepdim=True)
@@ -20,6 +21,7 @@ def known(call: Call) -> dict[str, object]:
         "bounds": torch.stack(tuple(scores)).masked_fill(has_no_order, torch.nan),
         "listed": listed,
         "error": intervals.weight_error(call.case.top_k),
+        "shared": call.case.shared_experts or None,
         "sure_keys": keys.low.where(keys.low == keys.high, torch.nan),
         "exact_keys": intervals.exact_scores(logits) + bias,
     }
@@ -35,6 +37,7 @@ def assert_right(
     bounds: Tensor,
     error: float,
     listed: Tensor | None,
+    shared: int | None,
     live_rows: Tensor | None,
     packed: Tensor | None,
     ties: str | None,
@@ -48,6 +51,15 @@ def assert_right(
         assert (ids[live_rows:] == -1).all(), "a padded row has an expert"
         assert (weights[live_rows:] == 0).all(), "a padded row has a weight"
         weights, ids, bounds = weights[:live_rows], ids[:live_rows], bounds[:, :live_rows]
+    if shared is not None:
+        assert (ids[:, top_k:].cpu() == len(bias) + torch.arange(shared)).all(), (
+            "a shared id is wrong"
+        )
+        is_one = (weights[:, top_k:].double() - 1).abs() <= 2 * error
+        assert (is_one | ~bounds[1].isfinite().all(1, keepdim=True)).all(), (
+            "a shared weight is not 1"
+        )
+        weights, ids = weights[:, :top_k], ids[:, :top_k]
     assert all(len({*row} & {*range(len(bias))}) == top_k for row in ids.tolist()), "bad ids"
     # `bounds` holds the least and the most that fp32 can make of each sqrt(softplus(logit)).
     low, high = (bound.gather(1, ids.long()) for bound in bounds)

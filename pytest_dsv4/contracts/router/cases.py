@@ -25,6 +25,7 @@ MAX_ROWS = 32768
 MAX_VOCABULARY = 2**18
 MAX_EXPERTS = 1024
 MAX_TOP_K = 32
+MAX_SHARED = 8
 MAX_STEPS = 8
 MAX_PALETTE = 8
 MAX_LEVEL = 2**36
@@ -145,7 +146,12 @@ class RouterCase:
     vocabulary: int = 0
     """The rows of the hash table, or 0 to route by score."""
     index_dtype: IndexType = "int32"
-    """Of the token ids and of the hash table."""
+    """Of the token ids."""
+    table_dtype: IndexType | None = None
+    """None for that of the token ids."""
+    padding_tokens: tuple[int, ...] = ()
+    """The token ids that the rows which are not live hold in turn. They may be out of range."""
+    shared_experts: int = 0
 
     def __post_init__(self) -> None:
         require(0 <= self.rows <= MAX_ROWS, f"rows must be 0 to {MAX_ROWS}")
@@ -166,7 +172,25 @@ class RouterCase:
             row >= self.experts * column or column >= self.rows * row,
             "the logits overlap in memory",
         )
-        require(self.strides.packed == 0 or self.strides.packed >= self.top_k, "packed overlaps")
+        require(0 <= self.shared_experts <= MAX_SHARED, f"shared_experts must be 0 to {MAX_SHARED}")
+        require(self.strides.packed == 0 or self.strides.packed >= self.columns, "packed overlaps")
+        if self.padding_tokens:
+            require(self.vocabulary and self.padded, "padding_tokens need a vocabulary, and live")
+            bound = 2**31 if self.index_dtype == "int32" else 2**63
+            fit = all(-bound <= token < bound for token in self.padding_tokens)
+            require(fit, f"each of padding_tokens must fit {self.index_dtype}")
+            require(
+                len(self.padding_tokens) <= MAX_PALETTE, f"at most {MAX_PALETTE} padding_tokens"
+            )
+
+    @property
+    def columns(self) -> int:
+        return self.top_k + self.shared_experts
+
+    @property
+    def index_types(self) -> tuple[IndexType, IndexType]:
+        """Of the token ids, and of the hash table."""
+        return self.index_dtype, self.table_dtype or self.index_dtype
 
     @property
     def logit_strides(self) -> tuple[int, int]:
@@ -189,11 +213,15 @@ class RouterCase:
         return Picture("The batch's first rows", cells=tuple(cells) or (Cell("no rows"),))
 
     def describe(self) -> str:
+        of_ids, of_table = self.index_types
         parts = [
             f"{self.rows} row{'s' * (self.rows != 1)}, top {self.top_k} of {self.experts}",
+            *[f"{self.shared_experts} shared"] * bool(self.shared_experts),
             f"scale {self.scale}, {self.dtype} logits, {self.bias_dtype} bias",
             *(f"{name} stride {stride}" for name, stride in vars(self.strides).items() if stride),
-            *[f"an {self.index_dtype} hash table of {self.vocabulary}"] * bool(self.vocabulary),
+            *[f"an {of_table} hash table of {self.vocabulary}"] * bool(self.vocabulary),
+            *[f"{of_ids} token ids"] * (of_ids != of_table),
+            *(f"token {token} in the padding" for token in self.padding_tokens),
             *["packed"] * self.packed,
             *["NaN in the padding"] * self.nan_padding,
         ]

@@ -349,7 +349,7 @@ def routes_on_the_default_stream(logits: Tensor, bias: Tensor, top_k: int, scale
         return reference.route(logits, bias, top_k, scale)
 
 
-# Faults in hash routing, in a prefill's batch, and in the result's form
+# Faults in hash routing
 
 
 @control("hashes-the-row-number", "hash", step="listed_experts", of=reference.route_by_hash)
@@ -382,10 +382,173 @@ def hash_weights_take_the_bias(
     return in_torch(logits, hash_table[token_ids], scale, bias)
 
 
+@control("hash-takes-a-naive-softplus", "hash-low-logits")
+def hash_takes_a_naive_softplus(
+    logits: Tensor,
+    bias: Tensor,
+    top_k: int,
+    scale: float,
+    token_ids: Tensor,
+    hash_table: Tensor | None,
+) -> Routed:
+    if hash_table is None:
+        return reference.route(logits, bias, top_k, scale)
+    ids = hash_table[token_ids]
+    taken = (1 + logits.float().exp()).log().sqrt().gather(1, ids.long())
+    return taken * (scale / (taken.sum(1, keepdim=True) + 1e-20)), ids
+
+
+@control("hash-weights-have-no-floor", "hash-floor")
+def hash_weights_have_no_floor(
+    logits: Tensor,
+    bias: Tensor,
+    top_k: int,
+    scale: float,
+    token_ids: Tensor,
+    hash_table: Tensor | None,
+) -> Routed:
+    if hash_table is None:
+        return reference.route(logits, bias, top_k, scale)
+    ids = hash_table[token_ids]
+    taken = _scores(logits).gather(1, ids.long())
+    return taken / taken.sum(1, keepdim=True) * scale, ids
+
+
+def _read_as_int32(tensor: Tensor) -> Tensor:
+    """What a kernel finds there that takes it for int32."""
+    return tensor.flatten().view(torch.int32)[: tensor.numel()].view(tensor.shape)
+
+
+@control("token-ids-read-as-the-table-is", "mixed-indices")
+def token_ids_read_as_the_table_is(
+    logits: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float
+) -> Routed:
+    tokens = _read_as_int32(token_ids) if hash_table.dtype == torch.int32 else token_ids
+    return in_torch(logits, hash_table[tokens], scale)
+
+
+@control("table-read-as-the-token-ids-are", "mixed-indices")
+def table_read_as_the_token_ids_are(
+    logits: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float
+) -> Routed:
+    table = _read_as_int32(hash_table) if token_ids.dtype == torch.int32 else hash_table
+    return in_torch(logits, table[token_ids], scale)
+
+
+@triton.jit
+def look_up(table: tl.tensor, token_ids: tl.tensor, ids: tl.tensor, top_k: tl.tensor) -> None:
+    row, slot = tl.program_id(0), tl.program_id(1)
+    token = tl.load(token_ids + row).to(tl.int64)
+    tl.store(ids + row * top_k + slot, tl.load(table + token * top_k + slot))
+
+
+def without_padding(routed: Routed, live_rows: Tensor | None) -> Routed:
+    weights, ids = routed
+    if live_rows is None:
+        return routed
+    live = torch.arange(len(ids), device=ids.device)[:, None] < live_rows
+    return weights.where(live, 0), ids.where(live, -1)
+
+
+@control("masks-after-the-lookup", "wild-token-ids", "crash")
+def masks_after_the_lookup(
+    logits: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float, live_rows: Tensor | None
+) -> Routed:
+    """Nothing that it reads for a padded row is used, so every result that it gives is right."""
+    ids = hash_table.new_empty((len(logits), hash_table.shape[1]))
+    look_up[tuple(ids.shape)](hash_table, token_ids, ids, ids.shape[1])
+    return without_padding(in_torch(logits, ids.clamp(0, logits.shape[1] - 1), scale), live_rows)
+
+
+# Faults in the shared expert's column
+
+_shared_control = functools.partial(control, shared_experts=1)
+
+
+def _routed(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    return in_torch(logits, (_scores(logits) + bias).topk(top_k).indices, scale)
+
+
+def appended(routed: Routed, expert: int, weight: float = 1) -> Routed:
+    weights, ids = routed
+    pad = torch.nn.functional.pad
+    return pad(weights, (0, 1), value=weight), pad(ids, (0, 1), value=expert)
+
+
+@_shared_control("shared-id-counts-spare-lanes", "shared-experts")
+def shared_id_counts_spare_lanes(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    """Right for 256 experts, and 512 for 384."""
+    return appended(_routed(logits, bias, top_k, scale), triton.next_power_of_2(len(bias)))
+
+
+@_shared_control("shared-weight-is-scaled", "shared-experts")
+def shared_weight_is_scaled(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    return appended(_routed(logits, bias, top_k, scale), len(bias), scale)
+
+
+@_shared_control("shared-weight-is-the-routed-sum", "shared-weight")
+def shared_weight_is_the_routed_sum(
+    logits: Tensor, bias: Tensor, top_k: int, scale: float
+) -> Routed:
+    weights, ids = appended(_routed(logits, bias, top_k, scale), len(bias))
+    weights[:, -1] = weights[:, :-1].sum(1) / scale
+    return weights, ids
+
+
+@_shared_control("no-rows-have-no-shared-column", "shared-no-rows")
+def no_rows_have_no_shared_column(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
+    routed = _routed(logits, bias, top_k, scale)
+    return appended(routed, len(bias)) if len(logits) else routed
+
+
+@_shared_control("padding-keeps-the-shared-expert", "shared-padding")
+def padding_keeps_the_shared_expert(
+    logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor | None
+) -> Routed:
+    return appended(without_padding(_routed(logits, bias, top_k, scale), live_rows), len(bias))
+
+
+@_shared_control("shared-column-written-once", "shared-padding")
+class SharedColumnWrittenOnce:
+    """It keeps its buffers, so what is masked for one call stays masked."""
+
+    def __init__(self) -> None:
+        self._kept: Routed | None = None
+
+    def __call__(
+        self, logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor | None
+    ) -> Routed:
+        routed = _routed(logits, bias, top_k, scale)
+        weights, ids = self._kept or appended(routed, len(bias))
+        weights[:, :-1], ids[:, :-1] = routed
+        self._kept = without_padding((weights, ids), live_rows)
+        return self._kept[0].clone(), self._kept[1].clone()
+
+
+@_shared_control("shared-column-frozen-at-capture", "shared-replay", requires="live_rows")
+class SharedColumnFrozenAtCapture:
+    """Fills it for as many rows as the host knows to be live."""
+
+    def plan(self, live_rows: Tensor) -> None:
+        self._count = int(live_rows)
+
+    def __call__(
+        self, logits: Tensor, bias: Tensor, top_k: int, scale: float, live_rows: Tensor
+    ) -> Routed:
+        routed = without_padding(_routed(logits, bias, top_k, scale), live_rows)
+        weights, ids = appended(routed, -1, 0)
+        weights[: self._count, -1].fill_(1)
+        ids[: self._count, -1].fill_(len(bias))
+        return weights, ids
+
+
+# Faults in a prefill's batch, and in the result's form
+
+
 @control("grid-of-4096-rows", "prefill-rows")
 def grid_of_4096_rows(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     logits = logits[torch.arange(len(logits), device=logits.device) % 4096]
-    return in_torch(logits, (_scores(logits) + bias).topk(top_k).indices, scale)
+    return _routed(logits, bias, top_k, scale)
 
 
 @control("weights-in-float64", "result-form")

@@ -49,6 +49,11 @@ def weight_error(top_k: int) -> float:
     return (top_k + 5) * ROUNDOFF
 
 
+def shared_error(top_k: int) -> float:
+    """A router may find that 1 as the sum of its weights, over the scale."""
+    return 2 * weight_error(top_k)
+
+
 def weights(taken: Interval, scale: float) -> Interval:
     """A weight is least when its own score is least and the others are greatest."""
     top_k = taken.low.shape[1]

@@ -23,10 +23,27 @@ from pytest_dsv4.harness.run.bits import as_integers
 def judge(call: Call) -> Routing:
     case, inputs, live = call.case, call.inputs, call.case.steps[call.step].live
     logits, bias, live = inputs["logits"], inputs["bias"], case.rows if live is None else live
-    listed = inputs["hash_table"][inputs["token_ids"].long()] if case.vocabulary else None
+    listed = (
+        listed_for(inputs["token_ids"], inputs["hash_table"], live) if case.vocabulary else None
+    )
     bias = bias if listed is None else torch.zeros_like(bias)
-    top_k, scale = case.top_k, case.scale
-    return Routing(logits, bias, top_k, scale, live, **call.outputs, when=call.when, listed=listed)
+    return Routing(
+        logits,
+        bias,
+        case.top_k,
+        case.scale,
+        live,
+        **call.outputs,
+        when=call.when,
+        listed=listed,
+        shared=case.shared_experts,
+    )
+
+
+def listed_for(token_ids: Tensor, hash_table: Tensor, live: int) -> Tensor:
+    """Each row's experts. A padded row's token may be anything."""
+    is_live = torch.arange(len(token_ids), device=token_ids.device) < live
+    return hash_table[token_ids.long().where(is_live, 0)]
 
 
 @dataclass
@@ -44,6 +61,8 @@ class Routing(Judged):
     when: str = ""
     listed: Tensor | None = None
     """Under hash routing, the experts of each row's token."""
+    shared: int = 0
+    """How many columns follow the `top_k` routed ones."""
 
     @property
     def outputs(self) -> dict[str, Tensor]:
@@ -58,6 +77,8 @@ class Routing(Judged):
         else:
             self._expect_listed(self.listed)
         self._expect_weights()
+        if self.shared:
+            self._expect_shared_weights()
         if self.packed is not None:
             self._expect_packed(self.packed)
 
@@ -88,10 +109,10 @@ class Routing(Judged):
         self.blame_slot(wrong.flatten(1), seen, "tie-rule")
 
     def pictures(self, row: int) -> tuple[Picture, ...]:
-        scores, ids = intervals.exact_scores(self.logits[row]), self.ids[row].long()
+        scores, ids = intervals.exact_scores(self.logits[row]), self.ids[row, : self.top_k].long()
         taken = scores[ids.clamp(0, len(scores) - 1)]
-        due = taken / taken.sum() * self.scale * (row < self.live)
-        slots = range(self.top_k)
+        due = torch.cat((taken / taken.sum() * self.scale, taken.new_ones(self.shared)))
+        due, slots = due * (row < self.live), range(len(due))
         weights = (
             series("due", "missed", slots, due.tolist()),
             series("returned", "wrong", slots, self.weights[row].tolist()),
@@ -119,8 +140,8 @@ class Routing(Judged):
 
     @cached_property
     def _picks(self) -> Tensor:
-        """`ids`, safe to index with."""
-        return self.ids.long().where(self._is_live, 0)
+        """The routed columns of `ids`, safe to index with."""
+        return self.ids[:, : self.top_k].long().where(self._is_live, 0)
 
     @cached_property
     def _taken(self) -> Tensor:
@@ -132,23 +153,28 @@ class Routing(Judged):
         return intervals.weights(taken, self.scale)
 
     @cached_property
+    def _has_weights(self) -> Tensor:
+        return self._is_ranked & ~self.logits.isposinf().any(1, keepdim=True)
+
+    @cached_property
     def _wrong_weights(self) -> Tensor:
-        (low, high), got = self._weight_bounds, self.weights.double()
-        has_weights = self._is_ranked & ~self.logits.isposinf().any(1, keepdim=True)
-        return has_weights & ~((got >= low) & (got <= high))
+        (low, high), got = self._weight_bounds, self.weights[:, : self.top_k].double()
+        return self._has_weights & ~((got >= low) & (got <= high))
 
     def _expect_well_formed(self) -> None:
         (rows, experts), live = self.logits.shape, self._is_live
         for name, tensor in self.outputs.items():
-            if tensor.shape != (rows, self.top_k):
-                seen = f"{name} has shape {tuple(tensor.shape)}, not {(rows, self.top_k)}"
+            if tensor.shape != (due := (rows, self.top_k + self.shared)):
+                seen = f"{name} has shape {tuple(tensor.shape)}, not {due}"
                 raise Violation("wrong", self.when + seen, "shape")
         ids = self.ids.long()
-        ordered = ids.sort(dim=1).values
+        picks, last = ids.split((self.top_k, self.shared), dim=1)
+        ordered = picks.sort(dim=1).values
         routed = ~live & ((ids != -1) | (self.weights != 0))
-        outside = live & ((ids < 0) | (ids >= experts))
+        misnamed = live & (last != torch.arange(experts, experts + self.shared, device=ids.device))
+        outside = live & ((picks < 0) | (picks >= experts))
         repeated = live & (ordered[:, 1:] == ordered[:, :-1])
-        if not torch.cat((routed, outside, repeated), dim=1).any():
+        if not torch.cat((routed, misnamed, outside, repeated), dim=1).any():
             return
         self.blame_row(
             routed.any(1),
@@ -157,6 +183,14 @@ class Routing(Judged):
                 f"and weights {self.weights[row].tolist()}, not -1 and 0"
             ),
             "routes-padding",
+        )
+        self.blame_slot(
+            misnamed,
+            lambda row, at: (
+                f"column {self.top_k + at} is not the shared expert, {experts + at}: "
+                f"{ids[row].tolist()}"
+            ),
+            "shared-id",
         )
         self.blame_row(
             outside.any(1),
@@ -188,7 +222,7 @@ class Routing(Judged):
         self.blame_row(
             self._is_live[:, 0] & ~self._taken.gather(1, listed.long()).all(1),
             lambda row: (
-                f"took {self.ids[row].tolist()}, where the table has {listed[row].tolist()}"
+                f"took {self._picks[row].tolist()}, where the table has {listed[row].tolist()}"
             ),
             "not-listed",
         )
@@ -208,6 +242,15 @@ class Routing(Judged):
             return f"{text}, not {due:.9g}: off by {off:.3g} roundoffs, of {allowed:.3g} allowed"
 
         self.blame_slot(self._wrong_weights, seen, "weight")
+
+    def _expect_shared_weights(self) -> None:
+        """The model adds a shared expert's output as it is, whatever the scores and the scale."""
+        got = self.weights[:, self.top_k :].double()
+        self.blame_slot(
+            self._has_weights & ~((got - 1).abs() <= intervals.shared_error(self.top_k)),
+            lambda row, at: f"the shared expert has weight {got[row, at]:.9g}, not 1",
+            "shared-weight",
+        )
 
     def _expect_packed(self, packed: Tensor) -> None:
         """From the target's own ids and weights, so it is exact. Any NaN stands for NaN."""

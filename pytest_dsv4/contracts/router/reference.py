@@ -84,6 +84,15 @@ def weigh(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
 
 
 @triton.jit
+def with_shared(
+    ids: tl.tensor, weights: tl.tensor, live: tl.tensor, rank: tl.tensor, experts: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """`rank` counts from the first column past the routed ones."""
+    shared = live & (rank >= 0)
+    return tl.where(shared, experts + rank, ids), tl.where(shared, 1.0, weights)
+
+
+@triton.jit
 def pack(ids: tl.tensor, weights: tl.tensor) -> tl.tensor:
     return (ids << 16) | weights.to(tl.bfloat16).to(tl.uint16, bitcast=True).to(tl.int32)
 
@@ -104,6 +113,7 @@ def router_kernel(
     packed_stride: tl.tensor,
     EXPERTS: tl.constexpr,
     TOP_K: tl.constexpr,
+    COLUMNS: tl.constexpr,
     SCORING: tl.constexpr,
     ROWS: tl.constexpr,
     LANES: tl.constexpr,
@@ -130,9 +140,11 @@ def router_kernel(
     # Scoring the few winners again costs less than a third reduction for each.
     scores = load_scores(first + chosen * column_stride, chosen >= 0, SCORING)
     shares = weigh(tl.where(chosen >= 0, scores, 0), scale)
-    stored = (row < rows) & (slot < TOP_K)
-    tl.store(weights + row * TOP_K + slot, shares, stored)
-    tl.store(ids + row * TOP_K + slot, chosen, stored)
+    if COLUMNS > TOP_K:
+        chosen, shares = with_shared(chosen, shares, live, slot - TOP_K, EXPERTS)
+    stored = (row < rows) & (slot < COLUMNS)
+    tl.store(weights + row * COLUMNS + slot, shares, stored)
+    tl.store(ids + row * COLUMNS + slot, chosen, stored)
     if packed is not None:
         tl.store(packed + row * packed_stride + slot, pack(chosen, shares), stored)
 
@@ -169,11 +181,12 @@ def route(
     pdl: bool | None = None,
     scoring: str = "sqrtsoftplus",
     arch: int | None = None,
+    shared_experts: int | None = None,
 ) -> tuple[Tensor, Tensor]:
     """`pdl` overrides the policy, and `arch` the architecture that the policy sees."""
-    rows, experts = logits.shape
-    weights = logits.new_empty((rows, top_k), dtype=torch.float32)
-    ids = logits.new_empty((rows, top_k), dtype=torch.int32)
+    (rows, experts), columns = logits.shape, top_k + (shared_experts or 0)
+    weights = logits.new_empty((rows, columns), dtype=torch.float32)
+    ids = logits.new_empty((rows, columns), dtype=torch.int32)
     if pdl is None:
         arch = architecture(logits.device) if arch is None else arch
         pdl = has_pdl(arch) and not is_exempt(arch, rows, experts, top_k, scoring)
@@ -185,10 +198,11 @@ def route(
             *logits.stride(), bias.stride(0), 0 if packed is None else packed.stride(0),
             EXPERTS=experts,
             TOP_K=top_k,
+            COLUMNS=columns,
             SCORING=scoring,
             ROWS=per_program,
             LANES=triton.next_power_of_2(experts),
-            SLOTS=triton.next_power_of_2(top_k),
+            SLOTS=triton.next_power_of_2(columns),
             num_warps=1,
             **switches(pdl),
         )  # fmt: skip
@@ -230,7 +244,7 @@ def listed_experts(
     return tl.load(table + token * top_k + slot, mask, -1).to(tl.int32)
 
 
-@triton.jit(do_not_specialize=["rows"])
+@triton.jit(do_not_specialize=["rows", "experts"])
 def hash_kernel(
     logits: tl.tensor,
     token_ids: tl.tensor,
@@ -239,34 +253,48 @@ def hash_kernel(
     weights: tl.tensor,
     ids: tl.tensor,
     rows: tl.tensor,
+    experts: tl.tensor,
     scale: tl.tensor,
     row_stride: tl.tensor,
     column_stride: tl.tensor,
     TOP_K: tl.constexpr,
+    COLUMNS: tl.constexpr,
     SLOTS: tl.constexpr,
 ) -> None:
     row = tl.program_id(0) * 16 + tl.arange(0, 16)[:, None]
     slot = tl.arange(0, SLOTS)[None, :]
-    routed = is_live(row, rows, live_rows) & (slot < TOP_K)
+    live = is_live(row, rows, live_rows)
+    routed = live & (slot < TOP_K)
     chosen = listed_experts(table, token_ids, row, slot, routed, TOP_K)
     first = logits + row.to(tl.int64) * row_stride
     scores = load_scores(first + chosen * column_stride, routed, "sqrtsoftplus")
-    stored = (row < rows) & (slot < TOP_K)
-    tl.store(weights + row * TOP_K + slot, weigh(tl.where(routed, scores, 0), scale), stored)
-    tl.store(ids + row * TOP_K + slot, chosen, stored)
+    shares = weigh(tl.where(routed, scores, 0), scale)
+    if COLUMNS > TOP_K:
+        chosen, shares = with_shared(chosen, shares, live, slot - TOP_K, experts)
+    stored = (row < rows) & (slot < COLUMNS)
+    tl.store(weights + row * COLUMNS + slot, shares, stored)
+    tl.store(ids + row * COLUMNS + slot, chosen, stored)
 
 
 def route_by_hash(
-    logits: Tensor, token_ids: Tensor, hash_table: Tensor, scale: float, live_rows: Tensor | None
+    logits: Tensor,
+    token_ids: Tensor,
+    hash_table: Tensor,
+    scale: float,
+    live_rows: Tensor | None,
+    shared_experts: int | None = None,
 ) -> tuple[Tensor, Tensor]:
-    rows, top_k = len(logits), hash_table.shape[1]
-    weights = logits.new_empty((rows, top_k), dtype=torch.float32)
-    ids = logits.new_empty((rows, top_k), dtype=torch.int32)
+    (rows, experts), top_k = logits.shape, hash_table.shape[1]
+    columns = top_k + (shared_experts or 0)
+    weights = logits.new_empty((rows, columns), dtype=torch.float32)
+    ids = logits.new_empty((rows, columns), dtype=torch.int32)
     if rows:
         hash_kernel[(triton.cdiv(rows, 16),)](
-            logits, token_ids, hash_table, live_rows, weights, ids, rows, scale, *logits.stride(),
+            logits, token_ids, hash_table, live_rows, weights, ids, rows, experts, scale,
+            *logits.stride(),
             TOP_K=top_k,
-            SLOTS=triton.next_power_of_2(top_k),
+            COLUMNS=columns,
+            SLOTS=triton.next_power_of_2(columns),
         )  # fmt: skip
     return weights, ids
 

@@ -96,6 +96,12 @@ low = _all_around(-24, -21, -40, -12, -8, -80)
 vanishing = _all_around(-120, -100, -92, -200, -(2**30))
 
 
+def mostly_vanishing(room: Room) -> Row:
+    """A hash table takes no heed of the few experts that still score."""
+    band = room.experts - room.pick(1, room.top_k, room.experts // 4)
+    return Row("spike", room.pick(-200, -120, -(2**30)), band=band)
+
+
 def high(room: Room) -> Row:
     return Row("spike", room.pick(90, 200, 10**4, 2**30), band=room.some(), place=room.place())
 

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from typing import get_args
 
 from hypothesis import strategies as st
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.router import rows
-from pytest_dsv4.contracts.router.cases import NON_FINITE, Bias, RouterCase, Row, Step, Strides
+from pytest_dsv4.contracts.router.cases import (
+    NON_FINITE,
+    Bias,
+    IndexType,
+    RouterCase,
+    Row,
+    Step,
+    Strides,
+)
 from pytest_dsv4.contracts.router.limits import (
     limits_of,
     refusal,
     required,
+    shared_counts,
     strided,
     views_of,
     widest_of,
@@ -57,6 +68,11 @@ class Batches:
     """Sometimes give `live_rows`, `packed` or a hash table, to a target that takes them."""
     hashed: bool | None = None
     """Whether there is always a hash table, or never."""
+    mixed: bool = False
+    """The token ids and the hash table differ in type."""
+    wild: bool = False
+    """There are padded rows, and their token ids lie outside the hash table."""
+    shared: bool = False
     wide: bool = False
     """Goes past the default of `max_rows`, if the target leaves it unsaid."""
 
@@ -90,12 +106,22 @@ class Batches:
             packed=self.packed or wanted("packed"),
             nan_padding=self.padded and limits.non_finite and room.pick(False, True),
             seed=room.below(256),
+            shared_experts=shared_counts(scope.target)[-1 if self.shared else 0],
         )
         if wanted("hash_table") if self.hashed is None else self.hashed:
-            sizes = (1000, _VOCABULARY) if self.hashed else (1000,)
-            dtype_of_ids = room.pick(*sorted(limits.index_dtypes))
-            case = replace(case, vocabulary=room.pick(*sizes), index_dtype=dtype_of_ids)
+            case = self._with_hashes(room, case, scope)
         return _with_views(room, case, scope) if self.strided else case
+
+    def _with_hashes(self, room: Room, case: RouterCase, scope: Scope) -> RouterCase:
+        limits = limits_of(scope.target)
+        types = room.pick(*(limits.index_types(self.mixed) or limits.index_types()))
+        case = hashed(case, *types, room.pick(1000, *[_VOCABULARY] * bool(self.hashed)))
+        if not self.wild:
+            return case
+        # Only a fault shows a read, so most lie gigabytes away. In 32 bits the extremes wrap back.
+        far = (2**28, -(2**28), 2**31 - 1, -(2**31), *[2**40] * (case.index_dtype == "int64"))
+        tokens = (room.pick(-1, case.vocabulary, *far) for _ in range(room.pick(1, 2, 3)))
+        return replace(case, padding_tokens=tuple(tokens))
 
     def _draw_dtypes(self, room: Room, scope: Scope) -> tuple[Dtype, Dtype]:
         limits = limits_of(scope.target)
@@ -111,12 +137,21 @@ class Batches:
         first = room.below(len(palette))
         bias = room.pick(*self.biases)
         lives = (count - 1, count, count // 2, 1, 0) if self.padded else (count, count - 1)
+        if self.wild:
+            lives = (count - 1, count // 2, 0)
         return Step(
             palette=(*palette[first:], *palette[:first]),
             bias=bias,
             spared=room.experts - room.some() if bias in (*NON_FINITE, "lowest") else 0,
             live=max(0, min(count, room.pick(*lives))) if padded else None,
         )
+
+
+def hashed(
+    case: RouterCase, of_ids: IndexType, of_table: IndexType, vocabulary: int = 1000
+) -> RouterCase:
+    other = None if of_table == of_ids else of_table
+    return replace(case, vocabulary=vocabulary, index_dtype=of_ids, table_dtype=other)
 
 
 def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
@@ -128,7 +163,7 @@ def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
         ),
         "column-stride": Strides(column=2),
         "bias-stride": Strides(bias=room.pick(2, 3)),
-        "packed-stride": Strides(packed=case.top_k + room.pick(1, 2)),
+        "packed-stride": Strides(packed=case.columns + room.pick(1, 2)),
     }
     choices = [options[view] for view in views]
     if {"row-stride", "column-stride"} <= {*views} and granule == 1:
@@ -140,9 +175,21 @@ def _with_views(room: Room, case: RouterCase, scope: Scope) -> RouterCase:
     return replace(case, strides=strides, packed=case.packed or bool(strides.packed))
 
 
-def examples(*listed: RouterCase) -> Callable[[Scope], Iterator[RouterCase]]:
+def examples(*listed: RouterCase, shared: bool = False) -> Callable[[Scope], Iterator[RouterCase]]:
     """Fixed cases, the small inputs of public bug reports: those within the target's limits."""
-    return lambda scope: (case for case in listed if refusal(case, scope.target) is None)
+
+    def within_limits(scope: Scope) -> Iterator[RouterCase]:
+        count = shared_counts(scope.target)[-1 if shared else 0]
+        cases = (replace(case, shared_experts=count) for case in listed)
+        return (case for case in cases if refusal(case, scope.target) is None)
+
+    return within_limits
+
+
+def by_hash(*cases: RouterCase) -> list[RouterCase]:
+    """Each with every pair of index types."""
+    types = list(itertools.product(get_args(IndexType), repeat=2))
+    return [hashed(case, *pair) for case in cases for pair in types]
 
 
 TIES = one_of(rows.tie_at_rank_k, rows.all_equal, rows.few_values, rows.tie_at_rank_k)

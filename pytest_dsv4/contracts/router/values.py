@@ -42,6 +42,8 @@ def stage(case: RouterCase, number: int, staged: Tensors) -> None:
         staged["live_rows"].fill_(step.live)
         if case.nan_padding:
             staged["logits"][step.live :] = torch.nan
+        for first, token in enumerate(case.padding_tokens, step.live):
+            staged["token_ids"][first :: len(case.padding_tokens)] = token
 
 
 def _stage_hashes(case: RouterCase, salt: int, token_ids: Tensor, table: Tensor) -> None:

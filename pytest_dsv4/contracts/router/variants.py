@@ -10,9 +10,12 @@ from torch import Tensor
 from pytest_dsv4.contracts.router.controls import (
     AlternatingTies,
     Routed,
+    appended,
     highest_of_the_best,
+    in_torch,
     load_then_wait,
     variant,
+    without_padding,
 )
 
 highest_ties = variant(
@@ -69,3 +72,12 @@ def torch_router(
     ids = (scores + bias).topk(top_k).indices if hash_table is None else hash_table[token_ids]
     taken = scores.gather(1, ids.long())
     return taken * (scale / (taken.sum(1, keepdim=True) + 1e-20)), ids
+
+
+@variant("clamps-token-ids", shared_experts=1)
+def clamps_token_ids(
+    logits: Tensor, input_ids: Tensor, hash_table: Tensor, scale: float, live_rows: Tensor | None
+) -> Routed:
+    """Routes every row, masks afterwards, and appends the shared expert without being told."""
+    routed = in_torch(logits, hash_table[input_ids.clamp(0, len(hash_table) - 1)], scale)
+    return without_padding(appended(routed, logits.shape[1]), live_rows)
