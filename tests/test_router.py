@@ -104,7 +104,7 @@ def test_a_target_gets_exactly_the_index_types_that_it_declares(keywords, pairs)
     ],
 )
 def test_limits_that_leave_no_case_are_refused(keywords):
-    with pytest.raises(BadInput, match="table_dtypes|shared_experts"):
+    with pytest.raises(BadInput, match=r"table_dtypes|shared_experts"):
         layer(**keywords)
 
 
