@@ -9,6 +9,7 @@ import pytest
 pytestmark = pytest.mark.release
 
 NAIVE_SOFTPLUS, REPEATS_AN_EXPERT = "low-logits", "non-finite-bias"
+SHARED_WEIGHT = "shared-weight"  # found as the sum of the routed scores
 
 
 def confirmed_violations(engine, device, target, *arguments):
@@ -21,8 +22,8 @@ def confirmed_violations(engine, device, target, *arguments):
 @pytest.mark.parametrize(
     ("name", "expected"),
     [
-        ("sglang-0.5.19", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
-        ("sglang-0.5.20", {REPEATS_AN_EXPERT}),
+        ("sglang-0.5.19", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT, SHARED_WEIGHT}),
+        ("sglang-0.5.20", {REPEATS_AN_EXPERT, SHARED_WEIGHT}),
         ("sglang-1.0.1", set()),
         ("vllm-0.35.0", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
         ("vllm-0.36.0", {NAIVE_SOFTPLUS, REPEATS_AN_EXPERT}),
@@ -61,6 +62,7 @@ def test_router_on_a_gpu(release, name, target, naive):
     found, results = confirmed_violations(release(name), "cuda", target)
     assert (NAIVE_SOFTPLUS in found) == naive
     assert results["router.pdl-wait"]["outcome"] == "pass"
+    assert not found & {"mixed-indices", "shared-experts", "shared-padding", "shared-replay"}
 
 
 @pytest.mark.gpu
@@ -91,5 +93,22 @@ def test_sglangs_hash_router_for_rocm_loses_low_logits(release):
     engine = release("sglang-1.0.1")
     engine.environment["CUDA_VISIBLE_DEVICES"] = ""
     found, results = confirmed_violations(engine, "cpu", "sglang/router-hash-triton")
-    assert NAIVE_SOFTPLUS in found
-    assert results["router.hash"]["outcome"] == "pass"
+    assert {NAIVE_SOFTPLUS, "hash-floor", "wild-token-ids"} <= found
+    for clause in ("hash", "mixed-indices", "padded-rows", "shared-experts", "shared-padding"):
+        assert results[f"router.{clause}"]["outcome"] == "pass"
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "expected"),
+    [
+        ("sglang-1.0.1", "sglang/router-vision", {SHARED_WEIGHT}),
+        ("vllm-0.35.0", "vllm/router-shared", {NAIVE_SOFTPLUS}),
+    ],
+)
+def test_a_shared_expert_that_torch_appends(release, name, target, expected):
+    engine = release(name)
+    engine.environment["CUDA_VISIBLE_DEVICES"] = ""
+    chosen = ("-k", "router.shared- or router.low-logits", "--dsv4-profile=smoke")
+    found, results = confirmed_violations(engine, "cpu", target, *chosen)
+    assert found == expected
+    assert results["router.shared-experts"]["outcome"] == "pass"
