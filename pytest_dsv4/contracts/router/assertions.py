@@ -52,6 +52,7 @@ def assert_right(
         assert (weights[live_rows:] == 0).all(), "a padded row has a weight"
         weights, ids, bounds = weights[:live_rows], ids[:live_rows], bounds[:, :live_rows]
     if shared is not None:
+        assert ids.shape[1] == weights.shape[1] == top_k + shared, "a column is missing"
         assert (ids[:, top_k:].cpu() == len(bias) + torch.arange(shared)).all(), (
             "a shared id is wrong"
         )
