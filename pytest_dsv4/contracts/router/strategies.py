@@ -136,9 +136,9 @@ class Batches:
         palette = [kind(room) for kind in (self.kind, *others)]
         first = room.below(len(palette))
         bias = room.pick(*self.biases)
-        lives = (count - 1, count, count // 2, 1, 0) if self.padded else (count, count - 1)
+        lives = [count - 1, count, count // 2, 1, 0] if self.padded else [count, count - 1]
         if self.wild:
-            lives = (count - 1, count // 2, 0)
+            lives = [count - 1, count // 2, 0]
         return Step(
             palette=(*palette[first:], *palette[:first]),
             bias=bias,
