@@ -168,7 +168,7 @@ class Routing(Judged):
                 seen = f"{name} has shape {tuple(tensor.shape)}, not {due}"
                 raise Violation("wrong", self.when + seen, "shape")
         ids = self.ids.long()
-        picks, last = ids.split((self.top_k, self.shared), dim=1)
+        picks, last = ids.tensor_split([self.top_k], dim=1)
         ordered = picks.sort(dim=1).values
         routed = ~live & ((ids != -1) | (self.weights != 0))
         misnamed = live & (last != torch.arange(experts, experts + self.shared, device=ids.device))
