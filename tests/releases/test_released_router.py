@@ -62,6 +62,8 @@ def test_router_on_a_gpu(release, name, target, naive):
     found, results = confirmed_violations(release(name), "cuda", target)
     assert (NAIVE_SOFTPLUS in found) == naive
     assert results["router.pdl-wait"]["outcome"] == "pass"
+    assert ("hash-low-logits" in found) == (target == "vllm/router-cuda")
+    assert ("wild-token-ids" in found) == (target in ("vllm/router-cuda", "sglang/router-hash"))
     assert not found & {"mixed-indices", "shared-experts", "shared-padding", "shared-replay"}
 
 
