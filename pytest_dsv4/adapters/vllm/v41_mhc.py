@@ -148,7 +148,6 @@ def collapse(streams: Tensor, pre_mix: Tensor) -> Any:
     name="vllm/mhc-post-collapse",
     path="mhc_post_collapse_rms_norm_triton, of gfx950's mhc_pre_delayed_overlap",
     requires="norm_weight",
-    serves="fallback",
 )
 def post_and_collapse(
     x: Tensor, streams: Tensor, post: Tensor, comb: Tensor, pre_mix: Tensor, norm_weight: Tensor,

@@ -11,10 +11,10 @@ from torch import Tensor
 
 from pytest_dsv4.contracts import mutants
 from pytest_dsv4.contracts.mhc import reference, variants
-from pytest_dsv4.contracts.mhc.reference import Results, mix_back, pre_step
+from pytest_dsv4.contracts.mhc.reference import Results, mix_back
 from pytest_dsv4.contracts.mutants import mutant
 
-control = functools.partial(mutants.control, "mhc", of=pre_step)
+control = functools.partial(mutants.control, "mhc", of=reference.pre_step)
 post_control = functools.partial(control, of=mix_back)
 
 
@@ -98,7 +98,7 @@ def bfloat16_for_tf32(values: tl.tensor, weights: tl.tensor) -> tl.tensor:
 
 nineteen_rounds = [
     control(f"19-rounds-in-{precision}", "sinkhorn", precision=precision)(
-        mutant(pre_step, ROUNDS=19)
+        mutant(reference.pre_step, ROUNDS=19)
     )
     for precision in ("float32", "tf32", "bfloat16")
 ]
@@ -166,20 +166,20 @@ def nan_reaches_other_tokens(x: Tensor, streams: Tensor, post: Tensor, comb: Ten
     return mix_back(x, streams, (picks * post).sum(1), comb)
 
 
-@control("order-follows-the-batch", "independent-rows")
-def order_follows_the_batch(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
+@control("mhc-bits-follow-the-batch", "independent-rows", hidden=(256, 4096))
+def bits_follow_the_batch(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
     """Each result is legal, but which one is given depends on the batch's other tokens."""
+    layer_input, post, comb = variants.norms_first(streams, fn, scale, base, None)
     is_odd = streams.view(torch.int16).sum() % 2 == 1
-    pairs = zip(*(step(streams, fn, scale, base) for step in (pre_step, _nudged)), strict=True)
-    return tuple(other.where(is_odd, usual) for usual, other in pairs)
+    return layer_input, post.nextafter(post.where(is_odd, 0)), comb
 
 
 splits_follow_the_batch = control(
     "splits-follow-the-batch", "batch-invariant", "unstable", batch_invariant=True
-)(mutant(pre_step))
+)(mutant(reference.pre_step))
 
 
-@control("flattens-no-tokens", "no-tokens", "exception")
+@control("mhc-flattens-no-tokens", "no-tokens", "exception")
 def flattens_no_tokens(x: Tensor, streams: Tensor, post: Tensor, comb: Tensor) -> Tensor:
     return mix_back(x, streams, post.view(len(x), -1), comb)
 
@@ -189,7 +189,7 @@ def flattens_no_tokens(x: Tensor, streams: Tensor, post: Tensor, comb: Tensor) -
 
 def _nudged(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
     """Right too, in other bits."""
-    layer_input, post, comb = pre_step(streams, fn, scale, base)
+    layer_input, post, comb = reference.pre_step(streams, fn, scale, base)
     return layer_input, post.nextafter(torch.zeros_like(post)), comb
 
 
@@ -221,8 +221,8 @@ class MixesCopiedWhilePlanning:
         return mix_back(x, streams, self.post, comb)
 
 
-@control("side-stream-not-joined", "current-stream", devices="cuda")
-def side_stream_not_joined(x: Tensor, streams: Tensor, post: Tensor, comb: Tensor) -> Tensor:
+@control("posts-on-the-default-stream", "current-stream", devices="cuda")
+def posts_on_the_default_stream(x: Tensor, streams: Tensor, post: Tensor, comb: Tensor) -> Tensor:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return mix_back(x, streams, post, comb)
 
@@ -246,17 +246,17 @@ class BitsChange:
 
     def __call__(self, streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
         self.calls += 1
-        return (pre_step if self.calls % 2 else _nudged)(streams, fn, scale, base)
+        return (reference.pre_step if self.calls % 2 else _nudged)(streams, fn, scale, base)
 
 
-@control("other-bits-in-graphs", "replay-bits", "unstable", repeatable=True)
+@control("mhc-other-bits-in-graphs", "replay-bits", "unstable", repeatable=True)
 def other_bits_in_graphs(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
-    step = _nudged if torch.cuda.is_current_stream_capturing() else pre_step
+    step = _nudged if torch.cuda.is_current_stream_capturing() else reference.pre_step
     return step(streams, fn, scale, base)
 
 
 @control("mixes-of-one-buffer", "result-form")
 def mixes_of_one_buffer(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
-    layer_input, post, comb = pre_step(streams, fn, scale, base)
+    layer_input, post, comb = reference.pre_step(streams, fn, scale, base)
     both = torch.cat((post[:, None], comb), 1)
     return layer_input, both[:, 0], both[:, 1:]
