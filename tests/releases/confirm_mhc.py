@@ -160,7 +160,18 @@ def in_float64(t):
 def first_fault(target, case):
     """By a margin that rounding cannot explain at scales near 1, or None."""
     engine, _, kernel = target.partition("/mhc-")
-    names = ["streams", "embedding", "x", "post", "comb", "pre_mix", "fn", "scale", "base", "norm_weight"]
+    names = [
+        "streams",
+        "embedding",
+        "x",
+        "post",
+        "comb",
+        "pre_mix",
+        "fn",
+        "scale",
+        "base",
+        "norm_weight",
+    ]
     for step in case["steps"]:
         given, exact = (
             SimpleNamespace(
