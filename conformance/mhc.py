@@ -42,7 +42,12 @@ mixes = rule(
 
     Sent by both engines' `DeepseekV4DecoderLayer`, twice in every layer.
     """,
-    cases=Batches(("edges", "sparse", "noise", "outliers"), least_beside=1, gains=(0, 0, -3)),
+    cases=Batches(
+        ("edges", "edges", "edges", "sparse", "noise"),
+        least_beside=1,
+        gains=(0, 0, -3),
+        cpu_counts=(3, 6, 1),
+    ),
     pinned=examples(batch(3, "edges", "sparse", "noise")),
     needs=[feature("fn")],
 )

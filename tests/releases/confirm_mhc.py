@@ -15,6 +15,7 @@ if DEVICE == "cpu":
     os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
 
 EPS = 1e-6
+INPUTS = "streams embedding x post comb pre_mix fn scale base norm_weight"
 # The order in which the engines return things.
 PRE = "next_post next_comb layer_input"
 FUSED, MIXES = f"new_streams {PRE}", "next_pre next_post next_comb"
@@ -160,18 +161,7 @@ def in_float64(t):
 def first_fault(target, case):
     """By a margin that rounding cannot explain at scales near 1, or None."""
     engine, _, kernel = target.partition("/mhc-")
-    names = [
-        "streams",
-        "embedding",
-        "x",
-        "post",
-        "comb",
-        "pre_mix",
-        "fn",
-        "scale",
-        "base",
-        "norm_weight",
-    ]
+    names = INPUTS.split()
     for step in case["steps"]:
         given, exact = (
             SimpleNamespace(

@@ -170,8 +170,7 @@ def nan_reaches_other_tokens(x: Tensor, streams: Tensor, post: Tensor, comb: Ten
 def bits_follow_the_batch(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
     """Each result is legal, but which one is given depends on the batch's other tokens."""
     layer_input, post, comb = variants.norms_first(streams, fn, scale, base, None)
-    is_odd = streams.view(torch.int16).sum() % 2 == 1
-    return layer_input, post.nextafter(post.where(is_odd, 0)), comb
+    return layer_input, post * (1 - streams.view(torch.int16).sum() % 8 * 2.0**-23), comb
 
 
 splits_follow_the_batch = control(
