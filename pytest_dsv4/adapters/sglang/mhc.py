@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import importlib.util
 import sys
 from typing import Any
 from unittest import mock
@@ -34,7 +35,13 @@ sglang_mhc = functools.partial(
 )
 _v4 = functools.partial(sglang_mhc, hidden=(*NARROW, 4096, 7168))
 _ALONE = "it ran on one rank, with no symmetric memory"
-_tilelang = functools.partial(_v4, devices="cuda", requires="norm_weight", simulated=_ALONE)
+# SGLang says nothing when it leaves its default path for want of this package.
+_NO_DEEP_GEMM = ", and with no deep_gemm, so TileLang projected" * (
+    importlib.util.find_spec("deep_gemm") is None
+)
+_tilelang = functools.partial(
+    _v4, devices="cuda", requires="norm_weight", simulated=_ALONE + _NO_DEEP_GEMM
+)
 
 
 def _on_one_rank(step: Any, *arguments: object, **options: object) -> Any:
