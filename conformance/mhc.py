@@ -57,7 +57,7 @@ precision = rule(
     "required",
     """The projection keeps as many bits as the target's `precision` says.
 
-    Sent by both engines' `DeepseekV4DecoderLayer`, whose `fn` is fp32.
+    Sent by both engines' `DeepseekV4DecoderLayer`, whose weights are fp32.
     """,
     cases=Batches(("single",), beside=FEW_TERMS, fns=("dense",), gains=(0,), bases=("noise",)),
     pinned=examples(batch(6, "single")),
@@ -70,7 +70,7 @@ sinkhorn = rule(
     "required",
     """`comb` is balanced for 20 rounds, no fewer and no more, and its columns come last.
 
-    Sent by both engines' `DeepseekV4DecoderLayer`, with the models' `hc_sinkhorn_iters`.
+    Sent by both engines' `DeepseekV4DecoderLayer`, with the count that the models' configs give.
     """,
     cases=Batches((*FEW_TERMS, "zero"), gains=(-6, -3, -12), bases=("triangular", "diagonal")),
     pinned=examples(batch(2, "single", "zero", gain=-6, base="triangular")),
@@ -219,7 +219,7 @@ nan_padding = rule(
     "required",
     """A token that holds NaN may give anything, and spoils no other.
 
-    Sent by vLLM's `DeepseekV4DecoderLayer` in a graph, whose padding no attention writes.
+    Sent by vLLM's `DeepseekV4DecoderLayer` in a padded graph, where its own kernels expect NaN.
     """,
     cases=replace(SEVERAL, values=("nan",), least_beside=1),
     pinned=examples(batch(3, "noise", "nan")),
