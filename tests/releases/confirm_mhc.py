@@ -159,7 +159,7 @@ def in_float64(t):
 
 
 def first_fault(target, case):
-    """By a margin that rounding cannot explain at scales near 1, or None."""
+    """By a margin that rounding cannot explain, or None."""
     engine, _, kernel = target.partition("/mhc-")
     names = INPUTS.split()
     for step in case["steps"]:
@@ -180,7 +180,9 @@ def first_fault(target, case):
         dues = in_float64(exact)
         for name, result in zip(returned.split(), results, strict=True):
             got, due = result.double().flatten(1), dues[name].flatten(1)
-            margin = 2**-6 if result.dtype == torch.bfloat16 else 2**-8
+            margin = 2**-6 if result.dtype == torch.bfloat16 else 2**-13
+            if given.scale is not None:  # which multiplies the projection's error
+                margin += 2**-8 * given.scale.abs().max()
             off = ~((got - due).abs() <= margin * due.abs().amax(1, keepdim=True))
             for token, at in (off & due.isfinite().all(1, keepdim=True)).nonzero()[:1].tolist():
                 return f"{name} of token {token}, at {at}: {got[token, at]}, not {due[token, at]}"

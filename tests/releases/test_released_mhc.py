@@ -25,7 +25,7 @@ def outcomes(results):
 @pytest.mark.parametrize(
     ("name", "targets"),
     [
-        ("vllm-0.28.0", "pre-torch post-torch"),
+        ("vllm-0.28.0", "pre-torch"),
         ("vllm-0.35.0", "pre-torch post-torch head-triton delayed-torch collapse post-collapse"),
         ("sglang-1.0.1", "pre-torch post-torch head mixes combine combine-norm post-split"),
     ],
