@@ -1,0 +1,94 @@
+"""The oracle as a script states it."""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+
+from pytest_dsv4.contracts import records
+from pytest_dsv4.contracts.compress.oracle import Compressed, slots_in
+from pytest_dsv4.contracts.formats import E4M3, Format
+from pytest_dsv4.contracts.intervals import Interval
+from pytest_dsv4.contracts.oracles import Call
+from pytest_dsv4.contracts.quantising import FLOOR
+
+
+def known(call: Call) -> dict[str, object]:
+    step, pool = Compressed(call), call.case.pool
+    returned = torch.stack(step.returned) if step.must_return else None
+    if step.slots is None:
+        return {"rows": step.rows, "returned": returned, "stored": None}
+    layout, byte = pool.layout, torch.arange(256, device=step.rows.device)
+    in_a_page = torch.arange(pool.page_bytes).view(1, pool.page_size, -1).to(byte)
+    largest = step.stored.most[:, : layout.quantised].unflatten(1, (-1, layout.group)).amax(2)
+    factors = records.power_of_two(byte - 127)
+    factors = records.value_of(byte, E4M3) if layout.scale == "e4m3" else factors
+    scaled, rest = slice(layout.quantised), slice(layout.quantised, None)
+    return {
+        "rows": step.rows,
+        "returned": returned,
+        "stored": torch.stack(step.stored.columns(scaled)),
+        "pages": step.slots[:, None] // pool.page_size,
+        "offsets": records.records_in(in_a_page, layout)[step.slots % pool.page_size].int(),
+        "sizes": [layout.element_bytes, 2 * layout.plain, layout.scale_bytes],
+        "cells": torch.stack(_cells(layout, byte)),
+        "factors": None if layout.scale == "fp32" else factors,
+        "coarsest": 2.001 * largest.clamp(min=FLOOR) / layout.element.filled_to
+        + 2**-9 * (layout.scale == "e4m3"),
+        "plain": torch.stack(step.stored.columns(rest).in_bfloat16()) if layout.plain else None,
+    }
+
+
+def _cells(layout: Format, byte: Tensor) -> Interval:
+    """[256, elements in a byte]: from half way to the value below to half way to the one above."""
+    codes = torch.stack((byte & 15, byte >> 4), 1) if layout.is_fp4 else byte[:, None]
+    value = records.value_of(codes, layout.element)
+    grid = value[value.isfinite()].unique()
+    # Under a scale that is itself rounded, the largest value may saturate.
+    beyond = grid[-1:] * torch.inf if layout.scale == "e4m3" else 2 * grid[-1:] - grid[-2]
+    grid, at = torch.cat((-beyond, grid, beyond)), torch.searchsorted(grid, value.nan_to_num(0))
+    return Interval((grid[at] + value) / 2, (grid[at + 2] + value) / 2).widened(value.abs() / 2**20)
+
+
+def counted(call: Call, rows: slice) -> dict[str, Tensor]:
+    step = Compressed(call)
+    mask = torch.zeros_like(step.places, dtype=torch.bool)
+    mask[rows] = torch.zeros_like(mask).index_fill_(0, step.rows, True)[rows]
+    masks = {"entries": mask} if step.must_return else {}
+    if step.slots is not None:
+        masks["cache"] = slots_in(call.case, step.slots[mask[step.rows]])
+    return masks
+
+
+def assert_right(
+    entries: Tensor,
+    cache: Tensor,
+    rows: Tensor,
+    returned: Tensor | None,
+    stored: Tensor | None,
+    pages: Tensor,
+    offsets: Tensor,
+    sizes: list[int],
+    cells: Tensor,
+    factors: Tensor | None,
+    coarsest: Tensor,
+    plain: Tensor | None,
+) -> None:
+    if returned is not None:
+        # `rows` complete an entry. Its request's accepted tokens put it between these two.
+        low, high = returned
+        assert ((low <= entries[rows]) & (entries[rows] <= high)).all(), "an entry is wrong"
+    if stored is not None:
+        codes, rest, scales = cache.flatten(1)[pages, offsets].split(sizes, 1)
+        if factors is not None:
+            scales = factors[scales[:, : coarsest.shape[1]].long()]
+        else:
+            scales = scales.flatten().clone().view(torch.float32).view_as(coarsest)
+        assert (scales <= coarsest).all(), "a scale is too large"
+        # `cells` has the values that round to each byte, and `stored` those that are due.
+        spread = scales.repeat_interleave(stored.shape[2] // coarsest.shape[1], 1)
+        low, high = cells[:, codes.long()].flatten(2) * spread
+        assert ((low <= stored[1]) & (stored[0] <= high)).all(), "a stored entry is wrong"
+        if plain is not None:
+            rest = rest.flatten().clone().view(torch.bfloat16).view_as(plain[0])
+            assert ((plain[0] <= rest) & (rest <= plain[1])).all(), "a stored RoPE part is wrong"
