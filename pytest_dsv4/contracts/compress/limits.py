@@ -26,6 +26,7 @@ class CompressKeywords(pools.PagedKeywords):
     next_n: tuple[int, ...] = (4, 2, 6, 3, 7, 8)
     max_requests: int = MAX_REQUESTS
     prefill_graphs: bool = True
+    tight_pages: bool = False
     sink_slot: bool = False
     # What an entry is, where engines differ.
     latent: bool = False
@@ -84,6 +85,9 @@ def refusal(case: CompressCase, target: Target) -> str | None:
             "a prefill in a graph": case.prefill_graphs and not limits.prefill_graphs,
             "cache": case.pool and "cache" not in target.features,
             "a call without cache": not case.pool and needs_a_cache(target),
+            "a gap between pages": case.pool
+            and limits.tight_pages
+            and case.pool.page_stride - case.pool.page_bytes >= limits.page_alignment,
             "an entry in slot 0": case.pool and limits.sink_slot and not case.sink_slot,
         }
     )

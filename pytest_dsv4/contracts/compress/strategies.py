@@ -148,10 +148,12 @@ class _Draw:
         may_be = formats and not of.plain
         if not (of.cached or needs_a_cache(self.target) or (may_be and pick(False, True))):
             return case
-        size, gap = pick(*self.limits.page_sizes), pick(0, 1)
+        size, gap = pick(*self.limits.page_sizes), pick(0, int(not self.limits.tight_pages))
         case = _in_a_cache(case, self.target, pick(*formats), size, gap)
         if of.far and case.pool:
             far = pools.far_away(case.pool, self.target, 2**32, straddling=pick(False, True))
+            if self.limits.tight_pages:
+                far = replace(case.pool, first_page=2**32 // case.pool.page_stride + 1)
             return replace(case, pool=far)
         return case
 
