@@ -41,7 +41,7 @@ _v41_compressor = functools.partial(
 
 
 class _Layer:
-    """The real layer, but for its projection. Its state cache starts as NaN, as a shared one may."""
+    """The real layer, but for its projection. Its state starts as NaN, as a shared pool may."""
 
     module: str
     is_rocm = False
@@ -85,7 +85,7 @@ class _Layer:
             build = functools.partial(build, use_fp4_cache=True)
         with (
             self.running(),
-            mock.patch(f"{self.module}.RMSNorm", lambda *_: StandIn(weight=norm_weight)),
+            mock.patch(f"{self.module}.RMSNorm", return_value=StandIn(weight=norm_weight)),
             mock.patch(f"{self.module}.DeepseekV4CompressorKVScoreLinear"),
         ):
             self.layer = layer = build(config, ratio, 0, width, **options)
@@ -191,7 +191,7 @@ class _PagedState(_Layer):
             first, self.stands[place] = first + len(at), max(start + 1, end - self.next_n + 1)
 
     def __call__(self, kv_gate: Tensor, positions: Tensor, cache: Tensor, slots: Tensor) -> Any:
-        units = 304  # as an MI300X has
+        units = 304 if cache.is_cuda else 2  # as an MI300X has, or few, for the interpreter's sake
         self.store_into(cache, slots)
         with (
             self.running(),
