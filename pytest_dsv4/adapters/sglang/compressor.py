@@ -32,9 +32,9 @@ cuda_compressor = functools.partial(
     formats="v4",
     # It checks the strides of the projection and of the pages.
     contiguous=True,
-    tight_pages=True,
+    any_page_stride=False,
     page_alignment=576,
-    sink_slot=True,
+    slot_zero=False,
 )
 _v4_compressor = functools.partial(cuda_compressor, empty_batches=False)  # its planner checks
 

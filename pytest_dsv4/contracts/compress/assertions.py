@@ -5,12 +5,10 @@ from __future__ import annotations
 import torch
 from torch import Tensor
 
-from pytest_dsv4.contracts import records
+from pytest_dsv4.contracts import quantising, records
 from pytest_dsv4.contracts.compress.oracle import Compressed, slots_in
-from pytest_dsv4.contracts.formats import E4M3, Format
-from pytest_dsv4.contracts.intervals import Interval
+from pytest_dsv4.contracts.formats import E4M3
 from pytest_dsv4.contracts.oracles import Call
-from pytest_dsv4.contracts.quantising import FLOOR
 
 
 def known(call: Call) -> dict[str, object]:
@@ -20,34 +18,25 @@ def known(call: Call) -> dict[str, object]:
         return {"rows": step.rows, "returned": returned, "stored": None}
     layout, byte = pool.layout, torch.arange(256, device=step.rows.device)
     in_a_page = torch.arange(pool.page_bytes).view(1, pool.page_size, -1).to(byte)
-    largest = step.stored.most[:, : layout.quantised].unflatten(1, (-1, layout.group)).amax(2)
-    factors = records.power_of_two(byte - 127)
-    factors = records.value_of(byte, E4M3) if layout.scale == "e4m3" else factors
-    scaled, rest = slice(layout.quantised), slice(layout.quantised, None)
+    is_e4m3 = layout.scale == "e4m3"
+    scale_of = records.value_of(byte, E4M3) if is_e4m3 else records.power_of_two(byte - 127)
+    codes = torch.stack((byte & 15, byte >> 4), 1) if layout.is_fp4 else byte[:, None]
+    cells = torch.stack(quantising.cells(layout, byte.device))[:, codes]
+    if is_e4m3:  # under a scale that is itself rounded, the largest value may saturate
+        cells = cells.where(cells.abs() < layout.element.largest, cells * torch.inf)
+    plain = torch.stack(quantising.plain_columns(step.stored, layout))
     return {
         "rows": step.rows,
         "returned": returned,
-        "stored": torch.stack(step.stored.columns(scaled)),
+        "stored": torch.stack(quantising.before_scaling(step.stored, layout)),
         "pages": step.slots[:, None] // pool.page_size,
         "offsets": records.records_in(in_a_page, layout)[step.slots % pool.page_size].int(),
         "sizes": [layout.element_bytes, 2 * layout.plain, layout.scale_bytes],
-        "cells": torch.stack(_cells(layout, byte)),
-        "factors": None if layout.scale == "fp32" else factors,
-        "coarsest": 2.001 * largest.clamp(min=FLOOR) / layout.element.filled_to
-        + 2**-9 * (layout.scale == "e4m3"),
-        "plain": torch.stack(step.stored.columns(rest).in_bfloat16()) if layout.plain else None,
+        "cells": cells,
+        "scale_of": None if layout.scale == "fp32" else scale_of,
+        "coarsest": quantising.coarsest_scales(step.stored, layout),
+        "plain": plain if layout.plain else None,
     }
-
-
-def _cells(layout: Format, byte: Tensor) -> Interval:
-    """[256, elements in a byte]: from half way to the value below to half way to the one above."""
-    codes = torch.stack((byte & 15, byte >> 4), 1) if layout.is_fp4 else byte[:, None]
-    value = records.value_of(codes, layout.element)
-    grid = value[value.isfinite()].unique()
-    # Under a scale that is itself rounded, the largest value may saturate.
-    beyond = grid[-1:] * torch.inf if layout.scale == "e4m3" else 2 * grid[-1:] - grid[-2]
-    grid, at = torch.cat((-beyond, grid, beyond)), torch.searchsorted(grid, value.nan_to_num(0))
-    return Interval((grid[at] + value) / 2, (grid[at + 2] + value) / 2).widened(value.abs() / 2**20)
 
 
 def counted(call: Call, rows: slice) -> dict[str, Tensor]:
@@ -70,7 +59,7 @@ def assert_right(
     offsets: Tensor,
     sizes: list[int],
     cells: Tensor,
-    factors: Tensor | None,
+    scale_of: Tensor | None,
     coarsest: Tensor,
     plain: Tensor | None,
 ) -> None:
@@ -80,8 +69,8 @@ def assert_right(
         assert ((low <= entries[rows]) & (entries[rows] <= high)).all(), "an entry is wrong"
     if stored is not None:
         codes, rest, scales = cache.flatten(1)[pages, offsets].split(sizes, 1)
-        if factors is not None:
-            scales = factors[scales[:, : coarsest.shape[1]].long()]
+        if scale_of is not None:
+            scales = scale_of[scales[:, : coarsest.shape[1]].long()]
         else:
             scales = scales.flatten().clone().view(torch.float32).view_as(coarsest)
         assert (scales <= coarsest).all(), "a scale is too large"

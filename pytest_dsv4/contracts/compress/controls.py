@@ -290,8 +290,7 @@ class RoundsAfterItsFirstCall(_RoundsAtTimes):
 @control("rounds-in-graphs", "replay-bits", "unstable", repeatable=True)
 class RoundsInGraphs(_RoundsAtTimes):
     def rounds(self, pooled: Tensor) -> Tensor:
-        in_graph = torch.cuda.is_current_stream_capturing()
-        return torch.full_like(pooled, in_graph, dtype=torch.bool)
+        return torch.full_like(pooled, torch.cuda.is_current_stream_capturing(), dtype=torch.bool)
 
 
 @control("rounding-follows-the-batch", "independent-rows", "unstable", independent_rows=True)

@@ -26,8 +26,8 @@ class CompressKeywords(pools.PagedKeywords):
     next_n: tuple[int, ...] = (4, 2, 6, 3, 7, 8)
     max_requests: int = MAX_REQUESTS
     prefill_graphs: bool = True
-    tight_pages: bool = False
-    sink_slot: bool = False
+    any_page_stride: bool = True
+    slot_zero: bool = True
     # What an entry is, where engines differ.
     latent: bool = False
     hadamard: bool = False
@@ -86,9 +86,9 @@ def refusal(case: CompressCase, target: Target) -> str | None:
             "cache": case.pool and "cache" not in target.features,
             "a call without cache": not case.pool and needs_a_cache(target),
             "a gap between pages": case.pool
-            and limits.tight_pages
+            and not limits.any_page_stride
             and case.pool.page_stride - case.pool.page_bytes >= limits.page_alignment,
-            "an entry in slot 0": case.pool and limits.sink_slot and not case.sink_slot,
+            "an entry in slot 0": case.pool and not (limits.slot_zero or case.sink_slot),
         }
     )
     return breach or (case.pool and pools.pool_refusal(case.pool, target, _offered(case.width)))

@@ -13,7 +13,7 @@ from pytest_dsv4.contracts.compress.cases import CompressCase
 from pytest_dsv4.contracts.compress.limits import limits_of
 from pytest_dsv4.contracts.formats import E2M1, E4M3, SmallFloat
 from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval
-from pytest_dsv4.contracts.norm_rope import normed, turned
+from pytest_dsv4.contracts.norm_rope import mixed, normed, turned
 from pytest_dsv4.contracts.oracles import Call, Judged, points
 from pytest_dsv4.core.errors import AdapterError, Violation
 from pytest_dsv4.core.pictures import Picture
@@ -58,14 +58,6 @@ def pooled(kv: Tensor, gate: Tensor, positions: Tensor, position_bias: Tensor) -
     relative = 16 * (scores.abs().amax(1) + kv.shape[1] + 1) * ROUNDOFF
     error = relative * (shares * kv.abs()).sum(1) + LEAST_NORMAL * kv.abs().sum(1)
     return Interval.around((shares * kv).sum(1), error)
-
-
-def mixed_by_hadamard(entries: Interval) -> Interval:
-    matrix = entries.low.new_ones(1, 1)
-    while len(matrix) < entries.low.shape[1]:
-        matrix = torch.kron(matrix.new_tensor([[1, 1], [1, -1]]), matrix) / math.sqrt(2)
-    error = (entries.high - entries.low) / 2 + (len(matrix) + 4) * ROUNDOFF * entries.most
-    return Interval.around((entries.low + entries.high) / 2 @ matrix, error @ matrix.abs())
 
 
 def rounded_through_fp4(entries: Interval) -> Interval:
@@ -126,7 +118,7 @@ class Compressed(Judged):
         first = self.positions[self.rows] + 1 - self.case.ratio
         due = turned(latent, inputs["cos_sin"][first]).perhaps_in_bfloat16()
         if limits.hadamard and self.case.width == 128:
-            due = mixed_by_hadamard(due).perhaps_in_bfloat16()
+            due = mixed(due).perhaps_in_bfloat16()
         is_fp4 = self.case.pool and self.case.pool.layout.is_fp4
         if limits.through_fp4 and not self.case.is_v4 and not is_fp4:
             due = rounded_through_fp4(due)

@@ -148,11 +148,11 @@ class _Draw:
         may_be = formats and not of.plain
         if not (of.cached or needs_a_cache(self.target) or (may_be and pick(False, True))):
             return case
-        size, gap = pick(*self.limits.page_sizes), pick(0, int(not self.limits.tight_pages))
+        size, gap = pick(*self.limits.page_sizes), pick(0, int(self.limits.any_page_stride))
         case = _in_a_cache(case, self.target, pick(*formats), size, gap)
         if of.far and case.pool:
             far = pools.far_away(case.pool, self.target, 2**32, straddling=pick(False, True))
-            if self.limits.tight_pages:
+            if not self.limits.any_page_stride:
                 far = replace(case.pool, first_page=2**32 // case.pool.page_stride + 1)
             return replace(case, pool=far)
         return case
@@ -235,7 +235,7 @@ def _in_a_cache(
 ) -> CompressCase:
     slots = max(sum(case.entries) + 2, page_size + 1)  # so that there is a second page
     pool = pools.pool_for(target, format, page_size, slots, gap)
-    return replace(case, pool=pool, sink_slot=limits_of(target).sink_slot)
+    return replace(case, pool=pool, sink_slot=not limits_of(target).slot_zero)
 
 
 def examples(

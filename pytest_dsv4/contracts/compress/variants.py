@@ -30,7 +30,7 @@ class RoundsAtEveryStage(Compressor):
         return super().turn(latent, last).bfloat16().float()
 
 
-@variant("spills-into-slot-0", requires="cache", sink_slot=True)
+@variant("spills-into-slot-0", requires="cache", slot_zero=False)
 class SpillsIntoSlot0(Compressor):
     def store(self, entries: Tensor, slots: Tensor, cache: Tensor, layout: Format) -> None:
         super().store(entries.nan_to_num(), slots.clamp(min=0), cache, layout)
