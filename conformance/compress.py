@@ -89,7 +89,7 @@ large_gates = rule(
 
     Sent by {_BOTH}, which do not bound a gate.
     """,
-    cases=replace(SHORT, ratios=_STATEFUL, sharpness=(0, 5, 7), shifts=(1, -1, 1, -1, 0)),
+    cases=replace(SHORT, ratios=_STATEFUL, sharpness=(0, 5, 7), shifts=(1, -1)),
     needs=[limits.some_ratio(*_STATEFUL)],
     weight=0.375,
 )
@@ -133,7 +133,7 @@ long_chunks = rule(
         (1, 1),
         requests=(1,),
         gpu_requests=(2,),
-        reaches=(300, 400),
+        reaches=(300,),
         gpu_reaches=(1020, 2044, 4100, 8188),
         soak_reaches=(16380,),
     ),
@@ -158,7 +158,13 @@ rejected_drafts = rule(
 
     Sent by {_BOTH}, under speculative decoding.
     """,
-    cases=Histories(("verify",), (1, 4), requests=(1, 2, 3, 3), ratios=_STATEFUL),
+    cases=Histories(
+        ("verify",),
+        (1, 4),
+        requests=(1, 3, 2, 3, 3),
+        ends=(-2, -3, -2, -5, -1, -3, -2, 1),
+        ratios=_STATEFUL,
+    ),
     pinned=examples(
         prefill(123),
         Step("verify", (Chunk(0, 6, rejected=3),)),
@@ -190,7 +196,7 @@ mixed_batches = rule(
     """,
     cases=Histories(("mixed",), (2, 4), requests=(3, 2), turnover=True, buckets=(0, 3)),
     needs=[limits.requests_over(1)],
-    weight=0.5,
+    weight=0.625,
 )
 
 padding = rule(

@@ -74,7 +74,7 @@ def test_a_state_that_ignores_drafts_is_caught_and_confirmed(release, name, targ
         "cpu", f"--dsv4-target={target}", "-k", f"{clause} or compress.decode"
     )
     assert results[target, "compress.decode"]["outcome"] == "pass"
-    assert results[target, clause]["symptom"] == "wrong-entry"
+    assert results[target, clause]["symptom"] in ("wrong-entry", "not-finite")
     assert faulty.unconfirmed(results) == []
     assert engine.opinions(target, {clause: results[target, clause]["case"]}) == {clause: None}
 

@@ -37,8 +37,9 @@ from pytest_dsv4.core.targets import Target
 
 _PARTS = 3
 """Further requests take these parts in turn, each a little differently."""
-_PAST_THE_BOUNDARY = (-2, -1, 0, 1, -3, -5, 3, -1)
-_FEW_TOKENS = (0, 0, 0, 0, 0, 1, 2, 3)
+_ANYWHERE = (*[0] * 7, 1, 2, 3, 7, 61)
+"""The lengths of a chunk that aims at no boundary. 0 stands for one that does."""
+_FIRST_ANYWHERE = (*[0] * 10, 1, 61)
 
 
 class _Part(NamedTuple):
@@ -49,7 +50,7 @@ class _Part(NamedTuple):
     prefills: bool
     reach: int
     end: int
-    few: int
+    tokens: int
     drafts: int
     accepts: int
 
@@ -74,6 +75,8 @@ class Histories:
     """A prefill chunk ends near the first boundary that is more than so many tokens away."""
     gpu_reaches: tuple[int, ...] = (124, 252)
     soak_reaches: tuple[int, ...] = ()
+    ends: tuple[int, ...] = (-2, -1, 0, 1, -3, -5, 3, -1)
+    """How far past that boundary."""
     ratios: tuple[int, ...] = (4, 128, 2, 1)
     """Any of these that the target takes, or failing that any at all."""
     turnover: bool = False
@@ -117,6 +120,7 @@ class _Draw:
         room = self.most_tokens if self.on_gpu else 512
         self.count = min(count, self.limits.max_requests, room // self.share)
         self.lengths: dict[int, int] = {}
+        self.has_an_entry = False
 
     def case(self) -> CompressCase:
         of, pick = self.of, self.drawing.pick
@@ -125,7 +129,7 @@ class _Draw:
         between = drawn(lambda d: self._plan(d, of.phases))
         plans += self.drawing.draw(st.lists(between, min_size=least, max_size=most))
         steps = [step for plan in plans if (step := self._step(plan)).chunks]
-        if most and pick(False, *[True] * 7):
+        if most and (pick(False, *[True] * 7) or not self.has_an_entry):
             steps.append(self._last_step())
         extra = pick(*of.buckets, *of.gpu_buckets * self.on_gpu)
         steps = self._padded(steps, extra) if of.buckets != (0,) else steps
@@ -167,8 +171,8 @@ class _Draw:
                 new=self.of.turnover and pick(False, True),
                 prefills=pick(False, True),
                 reach=pick(*self.reaches),
-                end=below(len(_PAST_THE_BOUNDARY)),
-                few=0 if opens else pick(*_FEW_TOKENS),
+                end=below(len(self.of.ends)),
+                tokens=pick(*_FIRST_ANYWHERE if opens else _ANYWHERE) if self.of.steps[1] else 0,
                 drafts=below(8),
                 accepts=pick(0, 0, 1, 1, 2, 3, 5, 15),
             )
@@ -189,7 +193,7 @@ class _Draw:
                 chunk = self._prefill(place, part, lap, room - others)
                 prefills.append(chunk)
             else:
-                ragged = self.next_n - (part.drafts + lap) % self.next_n
+                ragged = self.next_n - (part.drafts + place + 1) % self.next_n
                 tokens = {"decode": 1, "verify": self.next_n}.get(phase, ragged)
                 chunk = Chunk(place, tokens, max(0, tokens - 1 - part.accepts - lap % 2))
                 decodes.append(chunk)
@@ -202,16 +206,17 @@ class _Draw:
         start = 0 if new else self.lengths.get(place, 0)
         reach = 0 if lap > 1 else part.reach
         end = round_up(start + reach + 1, self.ratio)
-        end += _PAST_THE_BOUNDARY[(part.end + lap) % len(_PAST_THE_BOUNDARY)]
+        end += self.of.ends[(part.end + lap) % len(self.of.ends)]
         # A history of one step has no other chance to complete an entry.
         while end <= start or (end < self.ratio and not self.of.steps[1]):
             end += self.ratio
-        tokens = max(1, min(part.few or end - start, room))
+        tokens = max(1, min(part.tokens or end - start, room))
         replayed = min(tokens, self.ratio * (part.drafts % 3)) * self.of.replayed
         return Chunk(place, tokens, new=new, replayed=replayed)
 
     def _accept(self, chunk: Chunk) -> None:
         start = 0 if chunk.new else self.lengths.get(chunk.place, 0)
+        self.has_an_entry |= start + chunk.tokens >= self.ratio
         self.lengths[chunk.place] = start + chunk.tokens - chunk.rejected
 
     def _last_step(self) -> Step:
