@@ -246,11 +246,13 @@ def _in_a_cache(
 def examples(
     *steps: Step, cached: bool = False, **fields: Any
 ) -> Callable[[Scope], Iterator[CompressCase]]:
-    """One fixed history, from a public bug report, at each ratio that a target takes."""
+    """One fixed history, from a public bug report, at each of a target's ratios with a state."""
 
     def fitted(scope: Scope) -> Iterator[CompressCase]:
         target = scope.target
         for ratio, width in dict(reversed(shapes_taken(target, cached))).items():
+            if ratio == 1:
+                continue
             case = CompressCase(ratio, width, steps, **fields)
             if cached or needs_a_cache(target):
                 size = limits_of(target).page_sizes[0]

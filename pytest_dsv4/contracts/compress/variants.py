@@ -30,10 +30,11 @@ class RoundsAtEveryStage(Compressor):
         return super().turn(latent, last).bfloat16().float()
 
 
-@variant("spills-into-slot-0", requires="cache", slot_zero=False)
+@variant("spills-into-slot-0", requires="cache", slot_zero=False, ratios=128)
 class SpillsIntoSlot0(Compressor):
     def store(self, entries: Tensor, slots: Tensor, cache: Tensor, layout: Format) -> None:
-        super().store(entries.nan_to_num(), slots.clamp(min=0), cache, layout)
+        super().store(entries, slots, cache, layout)
+        super().store(torch.ones_like(entries[:1]), slots[:1] * 0, cache, layout)
 
 
 @variant("lists-on-the-host", capturable=False, converted=True)
