@@ -34,10 +34,12 @@ def windows(call: Call, rows: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         log["sent"] = sent[:0]
         log["last sent"] = places.new_zeros(case.max_requests + 1, case.max_seq_len)
     # Padding, whose place is -1, lands in the spare row.
-    log["last sent"][places, positions] = len(log["sent"]) + torch.arange(len(sent)).to(places)
+    log["last sent"][places, positions] = len(log["sent"]) + torch.arange(
+        len(sent), device=rows.device
+    )
     log["sent"] = torch.cat((log["sent"], sent))
     window = case.ratio * case.columns // case.width
-    at = positions[rows, None] + torch.arange(1 - window, 1).to(positions)
+    at = positions[rows, None] + torch.arange(1 - window, 1, device=rows.device)
     kv, gate = log["sent"][log["last sent"][places[rows, None], at.clamp(min=0)]].double().unbind(2)
     return kv, gate, at
 
@@ -77,9 +79,9 @@ def rounded_through_fp4(entries: Interval) -> Interval:
 def slots_in(case: CompressCase, slots: Tensor) -> Tensor:
     """A mask of the cache's bytes that are those slots'."""
     assert case.pool
-    named = torch.zeros(case.pool.slots, 1, dtype=torch.bool, device=slots.device)
-    named[slots[slots >= 0] - case.pool.first_slot] = True
-    layout = case.pool.layout
+    layout, spare = case.pool.layout, case.pool.slots
+    named = torch.zeros(spare + 1, 1, dtype=torch.bool, device=slots.device)
+    named = named.index_fill_(0, (slots - case.pool.first_slot).where(slots >= 0, spare), True)[:-1]
     return records.in_pages(named.repeat(1, layout.record_bytes), layout, case.pool.page_size)
 
 
@@ -154,10 +156,13 @@ class Compressed(Judged):
                 seen = f"entries has shape {tuple(got.shape)}, not {shape}"
                 raise Violation("wrong", f"{self.when}{seen}", "shape")
             got = got[self.rows].double()
-            self._blame(~got.isfinite(), got, self.returned, "is", "not-finite")
-            self._blame(~self.returned.holds(got), got, self.returned, "is", "wrong-entry")
+            if (wrong := ~self.returned.holds(got)).any():
+                self._blame(~got.isfinite(), got, self.returned, "is", "not-finite")
+                self._blame(wrong, got, self.returned, "is", "wrong-entry")
         if self.case.pool:
             record = quantising.judged(self.held, self.case.pool.layout, self.stored)
+            if not (record.not_finite | record.not_nearest | record.too_coarse).any():
+                return
             for wrong, verb, symptom in (
                 (record.not_finite, "is stored as", "not-finite"),
                 (record.not_nearest, "is stored as", "wrong-entry"),

@@ -46,8 +46,9 @@ def stage_for_capture(case: CompressCase, step: int, staged: dict[str, Tensor]) 
             staged[name].fill_(fill)
     if case.pool and not step:  # later steps start from what the target left in it
         staged["cache"].copy_(paging.ordinary_pages(case.pool, case.seed, device))
-    if not staged["norm_weight"][0].isnan():  # the constants have been written
+    if "constants" in staged:  # a mark that they have been written
         return
+    staged["constants"] = staged["norm_weight"]
     noise = mix(torch.arange(case.ratio * columns, device=device), case.seed).view(-1, columns)
     staged["position_bias"].copy_(_signed(noise) * case.is_v4)
     staged["norm_weight"].copy_(norm_rope.norm_weight(case.width, case.seed, device))
