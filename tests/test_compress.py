@@ -11,7 +11,7 @@ from generating import all_cases, staged
 import pytest_dsv4 as dsv4
 from pytest_dsv4 import testing
 from pytest_dsv4.contracts import norm_rope, quantising, records
-from pytest_dsv4.contracts.compress import CONTRACT, controls, variants
+from pytest_dsv4.contracts.compress import CONTRACT, controls
 from pytest_dsv4.contracts.compress.cases import Chunk, CompressCase, Step
 from pytest_dsv4.contracts.compress.reference import Compressor
 from pytest_dsv4.contracts.formats import FORMATS
@@ -173,7 +173,8 @@ def test_a_declared_difference_is_demanded_and_an_undeclared_one_is_refused(
 
 
 def test_slot_0_may_be_written_only_where_the_target_reserves_it():
-    run(variants.SpillsIntoSlot0, replace(HISTORY, pool=V4_PAGES, sink_slot=True))
+    reserving = redeclared(controls.NoSlotIsSlot0, slot_zero=False)
+    run(reserving, replace(HISTORY, pool=V4_PAGES, sink_slot=True))
     with pytest.raises(Violation, match=r"to cache\[0, 0, "):
         run(controls.NoSlotIsSlot0, replace(HISTORY, pool=V4_PAGES))
 

@@ -188,7 +188,8 @@ class CompressCase:
 
     def describe(self) -> str:
         parts = [
-            f"ratio {self.ratio}, width {self.width}, {self.max_requests} places",
+            f"ratio {self.ratio}, width {self.width}, {self.max_requests} place"
+            + "s" * (self.max_requests > 1),
             *[f"next_n {self.next_n}"] * (self.next_n > 1),
             *([f"into {self.pool.describe()}"] if self.pool else []),
             *[f"kv: {self.values}"] * (self.values != "ordinary"),
