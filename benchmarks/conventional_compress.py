@@ -25,7 +25,7 @@ def check(subject: Subject) -> None:
             "cos_sin": torch.cat((angles.cos(), angles.sin()), 1),
         }
         target, parts = subject.start(fixed), []
-        for at in torch.arange(length).split([250, *[1] * 6]):
+        for at in torch.arange(length).tensor_split(list(range(250, length))):
             inputs = fixed | {
                 **{"kv": kv[at], "gate": gate[at], "positions": at, "requests": 0 * at.int()},
                 "phase": "prefill" if len(at) > 1 else "decode",
@@ -43,6 +43,6 @@ def check(subject: Subject) -> None:
             )
             scores[0, :4] = -torch.inf
         due = torch.rms_norm((values * scores.softmax(1)).sum(1), (512,), weight, 1e-6)
-        pairs = torch.view_as_complex(due[:, -64:].unflatten(1, (32, 2)))
+        pairs = torch.view_as_complex(due[:, -64:].view(-1, 32, 2))
         pairs *= torch.polar(torch.ones_like(angles), angles)[::ratio]
         assert_close(torch.cat(parts)[ratio - 1 :: ratio].float(), due, rtol=2e-2, atol=2e-2)

@@ -11,12 +11,14 @@ from generating import all_cases, staged
 import pytest_dsv4 as dsv4
 from pytest_dsv4 import testing
 from pytest_dsv4.contracts import norm_rope, quantising, records
-from pytest_dsv4.contracts.compress import CONTRACT, controls
+from pytest_dsv4.contracts.compress import CONTRACT, assertions, controls
 from pytest_dsv4.contracts.compress.cases import Chunk, CompressCase, Step
 from pytest_dsv4.contracts.compress.reference import Compressor
 from pytest_dsv4.contracts.formats import FORMATS
 from pytest_dsv4.contracts.intervals import Interval
+from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.pools import Pool
+from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.core.clauses import Scope, find_clause
 from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import AdapterError, BadInput, Violation
@@ -201,3 +203,18 @@ def test_rejected_drafts_shrink_to_three_steps(seed):
     assert len(case.steps) <= 3
     assert case.max_requests == 1
     assert any(chunk.rejected for step in case.steps for chunk in step.chunks)
+
+
+@pytest.mark.parametrize("format", FORMATS)
+def test_a_scripts_assertion_reads_every_format_as_the_oracle_does(format):
+    layout = FORMATS[format]
+    pool = Pool(format, 2, 2, round_up(2 * layout.record_bytes, 16))
+    case = CompressCase(4, layout.width, (Step("prefill", (Chunk(0, 8),)),), pool=pool)
+    trial = testing.trial(case, Compressor)
+    next(trial.eager()).expect_right()
+    known = assertions.known(Call(case, 0, declared(Compressor), trial.buffers.staged, {}, ""))
+    cache = trial.outputs["cache"]
+    assertions.assert_right(None, cache, **known)
+    cache.flatten(1)[known["pages"][1], known["offsets"][1, 5].long()] ^= 0x24
+    with pytest.raises(AssertionError, match="a stored entry is wrong"):
+        assertions.assert_right(None, cache, **known)

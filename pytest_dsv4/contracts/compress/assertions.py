@@ -68,7 +68,7 @@ def assert_right(
         low, high = returned
         assert ((low <= entries[rows]) & (entries[rows] <= high)).all(), "an entry is wrong"
     if stored is not None:
-        codes, rest, scales = cache.flatten(1)[pages, offsets].split(sizes, 1)
+        codes, rest, scales = cache.flatten(1)[pages, offsets].split_with_sizes(sizes, 1)
         if scale_of is not None:
             scales = scale_of[scales[:, : coarsest.shape[1]].long()]
         else:

@@ -22,7 +22,7 @@ control = functools.partial(mutants.control, "compress")
 class RopePairsTheHalves(Compressor):
     def turn(self, latent: Tensor, last: Tensor) -> Tensor:
         pairs = torch.stack(latent[:, -64:].chunk(2, 1), 2).flatten(1)
-        turned = super().turn(pairs, last).unflatten(1, (32, 2)).mT.flatten(1)
+        turned = torch.unflatten(super().turn(pairs, last), 1, (32, 2)).mT.flatten(1)
         return torch.cat((latent[:, :-64], turned), 1)
 
 

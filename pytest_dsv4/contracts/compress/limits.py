@@ -91,7 +91,9 @@ def refusal(case: CompressCase, target: Target) -> str | None:
             "an entry in slot 0": case.pool and not (limits.slot_zero or case.sink_slot),
         }
     )
-    return breach or (case.pool and pools.pool_refusal(case.pool, target, _offered(case.width)))
+    if breach or not case.pool:
+        return breach
+    return pools.pool_refusal(case.pool, target, _offered(case.width))
 
 
 def shapes_of(model: Model, target: Target) -> dict[str, object]:

@@ -69,7 +69,7 @@ def rounded_through_fp4(entries: Interval) -> Interval:
         return records.value_of(records.code_of(values, kind), kind)
 
     wide = entries.widened(4 * ROUNDOFF * entries.most)
-    groups = Interval(*(end.unflatten(1, (-1, 16)) for end in wide))
+    groups = Interval(*(torch.unflatten(end, 1, (-1, 16)) for end in wide))
     largest = (size.amax(2, keepdim=True) for size in (groups.least, groups.most))
     scales = [nearest((size / E2M1.largest).clamp(min=2**-9), E4M3) for size in largest]
     ends = torch.stack([nearest(end / scale, E2M1) * scale for end in groups for scale in scales])

@@ -183,7 +183,9 @@ class _Draw:
     def _step(self, plan: _Plan) -> Step:
         phase = "decode" if plan.phase == "verify" and self.next_n == 1 else plan.phase
         places = [(place + plan.order // 2) % self.count for place in range(self.count)]
-        room, decodes, prefills = self.most_tokens, [], []
+        decodes: list[Chunk] = []
+        prefills: list[Chunk] = []
+        room = self.most_tokens
         for place in places[:: -1 if plan.order % 2 else 1]:
             part, lap = plan.parts[place % _PARTS], place // _PARTS
             if part.rests:
