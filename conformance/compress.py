@@ -339,7 +339,14 @@ STANDARD = standard_clauses(
     KERNEL,
     {
         "reused-buffers": Cases(
-            Histories(("prefill", "prefill", "verify"), (2, 5), turnover=True, ratios=_STATEFUL),
+            Histories(
+                ("prefill", "prefill", "verify"),
+                (2, 5),
+                requests=(2, 3, 1),
+                reaches=(20, 8, 20, 0),  # long enough to dirty a whole ring
+                turnover=True,
+                ratios=_STATEFUL,
+            ),
             examples(prefill(130), prefill(127, new=True), decode(0)),
             name="reused-place",
             text="A request that takes a finished one's place sees nothing of it.",

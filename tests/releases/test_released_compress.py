@@ -1,5 +1,7 @@
 """The suite's compressor verdicts on released engines."""
 
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
@@ -77,6 +79,9 @@ def test_a_state_that_ignores_drafts_is_caught_and_confirmed(release, name, targ
     assert results[target, clause]["symptom"] in ("wrong-entry", "not-finite")
     assert faulty.unconfirmed(results) == []
     assert engine.opinions(target, {clause: results[target, clause]["case"]}) == {clause: None}
+    script = results[target, clause]["script_file"]
+    alone = [sys.executable, Path(__file__).parents[1] / "without_the_package.py", script]
+    assert [subprocess.run(alone, env=e.environment).returncode for e in (faulty, engine)] == [1, 0]
 
 
 def history(ratio, width, pool):
