@@ -42,7 +42,7 @@ SERVING = Histories(
     ("verify", "decode", "verify", "decode", "prefill"),
     (3, 7),
     requests=(2, 3),
-    turnover=True,
+    turnover=(False, True),
     buckets=(0, 1, 5),
 )
 
@@ -194,7 +194,7 @@ mixed_batches = rule(
 
     Sent by vLLM's scheduler, in any step with a prefill, and by SGLang's ragged verification.
     """,
-    cases=Histories(("mixed",), (2, 4), requests=(3, 2), turnover=True, buckets=(0, 3)),
+    cases=Histories(("mixed",), (2, 4), requests=(3, 2), turnover=(False, True), buckets=(0, 3)),
     needs=[limits.requests_over(1)],
     weight=0.625,
 )
@@ -344,7 +344,7 @@ STANDARD = standard_clauses(
                 (2, 5),
                 requests=(2, 3, 1),
                 reaches=(20, 8, 20, 0),  # long enough to dirty a whole ring
-                turnover=True,
+                turnover=(True, False),
                 ratios=_STATEFUL,
             ),
             examples(prefill(130), prefill(127, new=True), decode(0)),

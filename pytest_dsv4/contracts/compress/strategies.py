@@ -79,7 +79,8 @@ class Histories:
     """How far past that boundary."""
     ratios: tuple[int, ...] = (4, 128, 2, 1)
     """Any of these that the target takes, or failing that any at all."""
-    turnover: bool = False
+    turnover: tuple[bool, ...] = ()
+    """Whether a prefill chunk is a new request's, in the place of one that has finished."""
     buckets: tuple[int, ...] = (0,)
     """Steps of one phase are padded alike, to the longest and this many tokens more."""
     gpu_buckets: tuple[int, ...] = ()
@@ -168,7 +169,7 @@ class _Draw:
             return _Part(
                 # The first is in every step. The others may miss one.
                 rests=not is_first and not opens and pick(False, False, False, True),
-                new=self.of.turnover and pick(False, True),
+                new=bool(self.of.turnover) and pick(*self.of.turnover),
                 prefills=pick(False, True),
                 reach=pick(*self.reaches),
                 end=below(len(self.of.ends)),
