@@ -13,11 +13,17 @@ from hypothesis.strategies import SearchStrategy
 from pytest_dsv4.contracts.attention.cases import AttentionCase
 from pytest_dsv4.contracts.attention.cases import ExtraCache as AttentionExtraCache
 from pytest_dsv4.contracts.attention.cases import Row as AttentionRow
+from pytest_dsv4.contracts.compress.cases import Chunk as CompressChunk
+from pytest_dsv4.contracts.compress.cases import CompressCase
+from pytest_dsv4.contracts.compress.cases import Step as CompressStep
 from pytest_dsv4.contracts.gather.cases import GatherCase
 from pytest_dsv4.contracts.gather.cases import Request as GatherRequest
 from pytest_dsv4.contracts.indexer.cases import IndexerCase
 from pytest_dsv4.contracts.metadata.cases import Batch as MetadataBatch
 from pytest_dsv4.contracts.metadata.cases import MetadataCase
+from pytest_dsv4.contracts.mhc.cases import MhcCase
+from pytest_dsv4.contracts.mhc.cases import Parts as MhcParts
+from pytest_dsv4.contracts.mhc.cases import Token as MhcToken
 from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.router.cases import RouterCase
 from pytest_dsv4.contracts.router.cases import Row as RouterRow
@@ -37,11 +43,17 @@ __all__ = [
     "AttentionCase",
     "AttentionExtraCache",
     "AttentionRow",
+    "CompressCase",
+    "CompressChunk",
+    "CompressStep",
     "GatherCase",
     "GatherRequest",
     "IndexerCase",
     "MetadataBatch",
     "MetadataCase",
+    "MhcCase",
+    "MhcParts",
+    "MhcToken",
     "Pool",
     "RouterCase",
     "RouterRow",

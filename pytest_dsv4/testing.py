@@ -19,7 +19,7 @@ from pytest_dsv4.contracts.metadata.cases import Batch, MetadataCase
 from pytest_dsv4.contracts.metadata.oracle import Produced
 from pytest_dsv4.contracts.metadata.tokens import tokens_of
 from pytest_dsv4.contracts.router.cases import RouterCase
-from pytest_dsv4.contracts.router.oracle import Routing
+from pytest_dsv4.contracts.router.oracle import Routing, listed_for
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.contracts.trial import Trial
@@ -88,13 +88,29 @@ def check_router(
     ids: torch.Tensor,
     live_rows: int | None = None,
     packed: torch.Tensor | None = None,
+    *,
+    token_ids: torch.Tensor | None = None,
+    hash_table: torch.Tensor | None = None,
+    shared_experts: int = 0,
 ) -> None:
     """The ids and weights lie within the rounding interval of an honest fp32 router."""
     _, experts = _sizes("logits", logits, "rows", "experts")
     _sizes("bias", bias, experts)
     require(1 <= top_k <= experts, f"top_k must be 1 to {experts}, got {top_k}")
     live = len(logits) if live_rows is None else int(live_rows)
-    Routing(logits, bias, top_k, scale, live, weights, ids, packed).expect_right()
+    require(shared_experts >= 0, f"shared_experts must be 0 or more, got {shared_experts}")
+    require((token_ids is None) == (hash_table is None), "token_ids and hash_table go together")
+    listed = None
+    if token_ids is not None and hash_table is not None:
+        vocabulary, _ = _sizes("hash_table", hash_table, "vocabulary", top_k)
+        token_ids = _for_each_row("token_ids", token_ids, logits)
+        known = (token_ids[:live] >= 0) & (token_ids[:live] < vocabulary)
+        require(known.all(), f"a live row's token id is outside the table of {vocabulary}")
+        bias, listed = torch.zeros_like(bias), listed_for(token_ids, hash_table, live)
+        require(((listed >= 0) & (listed < experts)).all(), "hash_table lists no such expert")
+    Routing(
+        logits, bias, top_k, scale, live, weights, ids, packed, listed=listed, shared=shared_experts
+    ).expect_right()
 
 
 def check_attention(

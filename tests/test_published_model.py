@@ -7,14 +7,12 @@ our reading of the model. The compressor and mHC have files of their own.
 import published
 import pytest
 import torch
-from pytest_dsv4.contracts.indexer.cases import IndexerCase
-from pytest_dsv4.contracts.slots.cases import Request, SlotsCase
-from pytest_dsv4.contracts.store.cases import StoreCase
 
 from pytest_dsv4 import Violation, testing
 from pytest_dsv4.contracts import norm_rope, quantising, records
 from pytest_dsv4.contracts.attention.oracle import Attended
 from pytest_dsv4.contracts.formats import FORMATS
+from pytest_dsv4.contracts.indexer.cases import IndexerCase
 from pytest_dsv4.contracts.intervals import Interval
 from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.contracts.metadata.cases import Batch
@@ -23,6 +21,8 @@ from pytest_dsv4.contracts.metadata.tokens import tokens_of
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.router.cases import RouterCase, Row, Step
+from pytest_dsv4.contracts.slots.cases import Request, SlotsCase
+from pytest_dsv4.contracts.store.cases import StoreCase
 from pytest_dsv4.core.targets import Target
 
 pytestmark = pytest.mark.published

@@ -7,7 +7,8 @@ import torch
 
 from pytest_dsv4.contracts.router import intervals
 from pytest_dsv4.contracts.router.oracle import Routing
-from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.errors import BadInput, Violation
+from pytest_dsv4.testing import check_router
 
 # Scores of exactly 5, 6, 7 and 8.
 LOGITS = [25.0, 36.0, 49.0, 64.0]
@@ -118,3 +119,20 @@ def test_scores_that_lose_five_bits_are_caught(lost, caught):
         assert caught
     else:
         assert not caught
+
+
+def test_a_users_own_tensors_with_a_table_and_a_shared_expert():
+    def check(tokens):
+        weights, ids = (
+            torch.tensor([[0.625, 0.875, 1], [0] * 3]),
+            torch.tensor([[0, 2, 4], [-1] * 3]),
+        )
+        inputs = torch.tensor([LOGITS] * 2), torch.ones(4), 2, 1.5
+        hashes = {"token_ids": torch.tensor(tokens), "hash_table": torch.tensor([[3, 1], [2, 0]])}
+        check_router(*inputs, weights, ids, live_rows=1, shared_experts=1, **hashes)
+
+    check([1, 99])
+    with pytest.raises(Violation, match="where the table has"):
+        check([0, 99])
+    with pytest.raises(BadInput, match="outside the table"):
+        check([-1, 0])

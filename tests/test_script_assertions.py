@@ -14,16 +14,18 @@ from pytest_dsv4.harness.search.search import Budget, Search
 from pytest_dsv4.report.results import Result
 
 RIGHT = {
+    "compress": ("rounds-at-every-stage",),
+    "mhc": ("mhc-norms-first", "mhc-never-rounds", "mhc-folded-weights"),
     "slots": ("holes-stay-in-place", "junk-past-the-count"),
     "gather": ("gather-rewrites-all-rows", "gather-for-finite-normals"),
     "store": ("ties-to-zero", "a-step-at-a-time"),
     "topk": ("returns-its-indices", "torch-sort", "highest-ties"),
     "metadata": ("pads-with-one", "built-on-the-host"),
-    "router": ("float64-router", "router-highest-ties"),
+    "router": ("float64-router", "router-highest-ties", "torch-router", "clamps-token-ids"),
     "indexer": ("scales-first-then-masked", "uneven-shares"),
     "attention": ("four-roundings", "keys-backwards"),
 }
-NEED_AN_EARLY_RELEASE = ("router.pdl-wait", "router.pdl-bias", "router.pdl-bits")
+NEED_AN_EARLY_RELEASE = ("mhc.pdl-wait", "router.pdl-wait", "router.pdl-bias", "router.pdl-bits")
 
 
 def is_too_large(contract, case):
