@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import torch
 
-from benchmarks.conventional import _call
+from benchmarks.conventional.calls import call
 from pytest_dsv4.contracts.slots.limits import listings_of, lists_all
 from pytest_dsv4.harness.run.subject import Subject
 
@@ -28,7 +28,7 @@ def check(subject: Subject) -> None:
             **{"window_table": tables[1] if picks and recent else None, "num_tokens": rows},
             "window_starts": torch.zeros_like(seq_lens),
         }
-        slots, counts = _call(subject, **inputs)
+        slots, counts = call(subject, **inputs)
         for row, length in enumerate(seq_lens.tolist()):
             first, second = tables[0, row].tolist(), tables[int(picks), row].tolist()
             places = [(first, at) for at in indices[row].tolist() if picks and at >= 0]

@@ -7,7 +7,7 @@ import itertools
 import torch
 from torch.testing import assert_close
 
-from benchmarks.conventional import _call
+from benchmarks.conventional.calls import call
 from pytest_dsv4.contracts import records
 from pytest_dsv4.contracts.formats import FORMATS
 from pytest_dsv4.contracts.gather.limits import formats_of, limits_of
@@ -36,7 +36,7 @@ def check(subject: Subject) -> None:
             "offset": 0,
         }
         given["gather_lengths"] = counts if windowed else None
-        _call(subject, block_table=table, lengths=lengths, out=out, **given)
+        call(subject, block_table=table, lengths=lengths, out=out, **given)
         pages = records.decode(held, format).view(-1, size, format.width)
         for rows, row, length, count in zip(out, table, lengths, counts, strict=True):
             due = pages[row].flatten(0, 1)[length - count : length]

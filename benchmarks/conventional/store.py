@@ -5,7 +5,7 @@ from __future__ import annotations
 import torch
 from torch.testing import assert_close
 
-from benchmarks.conventional import _call
+from benchmarks.conventional.calls import call
 from pytest_dsv4.contracts import records
 from pytest_dsv4.contracts.formats import FORMATS
 from pytest_dsv4.contracts.store.limits import formats_of
@@ -28,7 +28,7 @@ def check(subject: Subject) -> None:
             given.update(cos_sin=torch.cat((angles.cos(), angles.sin()), 1), positions=positions)
             pairs = torch.complex(due[:, -64::2], due[:, -63::2]) * (1j * angles[positions]).exp()
             due[:, -64:] = torch.view_as_real(pairs).flatten(1)
-        _call(subject, values=values, slots=slots, cache=cache, **given)
+        call(subject, values=values, slots=slots, cache=cache, **given)
         stored = records.decode(records.records_in(cache, format)[slots], format).float()
         tolerance = 0.35 if format.is_fp4 else 0.07
         assert_close(stored, due, rtol=tolerance, atol=tolerance)

@@ -7,7 +7,7 @@ import itertools
 import torch
 from torch.testing import assert_close
 
-from benchmarks.conventional import _call
+from benchmarks.conventional.calls import call
 from pytest_dsv4.contracts.mhc.limits import limits_of, norms_of, parts_of
 from pytest_dsv4.harness.run.subject import Subject
 
@@ -39,7 +39,7 @@ def check(subject: Subject) -> None:
         due = {"new_streams": new, "layer_input": total, "next_comb": matrix, "next_pre": pre}
         due["next_post"] = 2 * logits[:, 4:8].sigmoid()
 
-        got = _call(
+        got = call(
             subject, streams=streams, embedding=x, x=x, post=post, comb=comb, pre_mix=pre_mix,
             fn=fn, scale=scale, base=base, norm_weight=weight, norm_eps=eps,
         )  # fmt: skip
