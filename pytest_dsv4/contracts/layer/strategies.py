@@ -17,6 +17,7 @@ from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.contracts.formats import AttentionFormat, FormatName
 from pytest_dsv4.contracts.indexer import limits as scoring
 from pytest_dsv4.contracts.indexer.strategies import chained
+from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.layer.cases import LayerCase
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
@@ -48,7 +49,7 @@ class Stages(NamedTuple):
 
     @property
     def most_tokens(self) -> int:
-        return min(vars(stage.keywords)["max_rows"] for stage in (self.store, *self[2:]))
+        return min(KernelKeywords.of(stage).max_rows for stage in (self.store, *self[2:]))
 
 
 class Picked(NamedTuple):
