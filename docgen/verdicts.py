@@ -24,7 +24,7 @@ _HEAD = """\
 
 A **broken promise** is a violation of a `required` or a `claimed` clause. The last column holds the
 `hardened` ones: input that the engine never promised to take. The kind is `wrong`, unless one is
-given. A target with no row for some hardware has not run there. [Engines](engines.md#verdicts)
+given. A target with no row for some hardware has not run there. [Findings](findings.md)
 explains the violations, and how to remake this table."""
 
 

@@ -23,7 +23,7 @@ from pytest_dsv4.contracts.router.oracle import Routing, listed_for
 from pytest_dsv4.contracts.topk.cases import TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.contracts.trial import Trial
-from pytest_dsv4.core.contracts import find_contract
+from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.targets import Device, Keywords, Target
@@ -185,6 +185,8 @@ def trial(case: MetadataCase, target: object, device: Device = "cpu") -> Metadat
 def trial(case: RouterCase, target: object, device: Device = "cpu") -> RouterTrial: ...
 @overload
 def trial(case: AttentionCase, target: object, device: Device = "cpu") -> AttentionTrial: ...
+@overload
+def trial(case: Case, target: object, device: Device = "cpu") -> Trial[Any, Any]: ...
 def trial(case: object, target: object, device: Device = "cpu") -> Any:
     """What a clause's body receives: a case's guarded tensors, and the ways to run a target."""
     described = declared(target)
