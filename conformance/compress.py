@@ -192,7 +192,7 @@ mixed_batches = rule(
     "required",
     """One batch holds decodes, drafts of unequal number, and prefill chunks.
 
-    Sent by vLLM's scheduler, in any step with a prefill, and by SGLang's ragged verification.
+    Sent by vLLM's `Scheduler`, in any step with a prefill, and by SGLang's ragged verification.
     """,
     cases=Histories(("mixed",), (2, 4), requests=(3, 2), turnover=(False, True), buckets=(0, 3)),
     needs=[limits.requests_over(1)],

@@ -104,7 +104,7 @@ def test_a_pass_that_did_no_work_checks_nothing_unless_it_is_all_that_was_asked_
     whole = repo.check("router")
     whole.stdout.fnmatch_lines(["FAILED: nothing was checked on targets.py"])
     assert (whole.ret, whole.parseoutcomes()["passed"]) == (1, 1)
-    assert repo.check("no-rows").ret == 0
+    assert repo.check("router.no-rows").ret == 0
 
 
 @pytest.mark.parametrize(

@@ -191,7 +191,9 @@ def stores_1024_tokens(values: Tensor, slots: Tensor, cache: Tensor) -> None:
 
 @control("counts-the-rows-of-values", "spare-rows", "stray-write", "wrong", spare_rows=True)
 def counts_rows(values: Tensor, slots: Tensor, cache: Tensor, format: FormatName) -> None:
-    store(values, slots.as_strided((len(values),), (1,)), cache, format)
+    """Past the end of `slots` it finds what an earlier step left: here, slot 1."""
+    stale = slots.new_ones(len(values) - len(slots))
+    store(values, torch.cat((slots, stale)), cache, format)
 
 
 @control("rows-taken-as-dense", "strides", formats="v4")
