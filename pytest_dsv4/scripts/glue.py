@@ -8,6 +8,8 @@ import sys
 from collections.abc import Callable, Collection
 from typing import Any
 
+import torch
+
 from pytest_dsv4.adapters import lookup
 from pytest_dsv4.adapters.vllm import library
 from pytest_dsv4.core.declaring import declaration
@@ -31,7 +33,7 @@ class Glue:
         self._copy(target)
 
     def _copy(self, code: Any) -> None:
-        names = vars(sys.modules[code.__module__])
+        names = {"torch": torch, **vars(sys.modules[code.__module__])}  # a lookup may come to it
         definition = definition_of(code, self._absent)
         if declaration(code):
             definition.decorator_list = []
