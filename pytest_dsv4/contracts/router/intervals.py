@@ -2,25 +2,16 @@
 
 from __future__ import annotations
 
-from typing import NamedTuple
-
 import torch
 from torch import Tensor
 
-ROUNDOFF = 2.0**-24
-"""The relative error of one rounding to fp32."""
+from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval
 
 _SCORE_ROUNDOFFS = 10
 _ROUNDOFFS_PER_NEGATIVE_UNIT = 0.625  # a fast exp rounds its argument first
 _UNDERFLOWS_BELOW = -87.0
 _UNDERFLOWED_SCORE = 2.0**-62
 _EPSILON = 1e-20  # V4.1 adds this to the sum
-_LEAST_NORMAL = 2.0**-126
-
-
-class Interval(NamedTuple):
-    low: Tensor
-    high: Tensor
 
 
 def exact_scores(logits: Tensor) -> Tensor:
@@ -62,6 +53,6 @@ def weights(taken: Interval, scale: float) -> Interval:
     high = taken.high / (taken.high + (taken.low[:, None] * others).sum(2))
     error = weight_error(top_k)
     return Interval(
-        (low * scale * (1 - error) - _LEAST_NORMAL * max(1, scale)).clamp(min=0),
-        high * scale * (1 + error) + _LEAST_NORMAL,
+        (low * scale * (1 - error) - LEAST_NORMAL * max(1, scale)).clamp(min=0),
+        high * scale * (1 + error) + LEAST_NORMAL,
     )

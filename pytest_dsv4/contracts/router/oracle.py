@@ -12,9 +12,9 @@ from functools import cached_property
 import torch
 from torch import Tensor
 
+from pytest_dsv4.contracts.intervals import ROUNDOFF, Interval
 from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
 from pytest_dsv4.contracts.router import intervals
-from pytest_dsv4.contracts.router.intervals import ROUNDOFF, Interval
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.core.pictures import Picture, series
 from pytest_dsv4.harness.run.bits import as_integers
