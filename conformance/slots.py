@@ -264,7 +264,7 @@ many_requests = rule(
     "required",
     """A batch may hold over a thousand requests, and the last of them is right.
 
-    Sent by vLLM's `DeepseekSparseSWAMetadataBuilder`, up to `max_num_seqs`.
+    Sent by vLLM's `DeepseekSparseSWAMetadataBuilder`, on a full server.
     """,
     run=at_full_size,
     cases=Batches(

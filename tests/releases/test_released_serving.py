@@ -56,7 +56,7 @@ def test_the_table_and_the_targets_agree_on_what_is_a_default(release, engine):
     own = {name for name in listed if name.startswith(f"{engine}/")}
     defaults = {name for name, about in described.items() if "default" in about["serves"]}
     assert own <= defaults
-    assert {name for name in defaults - own if "+" not in name} == set()
+    assert {name for name in defaults - own if not re.search(r"\+|/layer", name)} == set()  # chains
 
 
 def test_each_caller_that_a_clause_names_exists(release):

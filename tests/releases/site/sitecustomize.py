@@ -41,10 +41,16 @@ def importer(frame):
     return frame.f_globals.get("__name__") or ""
 
 
+def is_import_machinery(frame):
+    """Python's own, or a finder that wraps this one."""
+    is_pythons = importer(frame).startswith(("importlib", "_frozen_importlib"))
+    return is_pythons or frame.f_code.co_name == "find_spec"
+
+
 class Finder:
     def find_spec(self, name, path, target=None):
         frame = sys._getframe(1)
-        while importer(frame).startswith(("importlib", "_frozen_importlib")):
+        while is_import_machinery(frame):
             frame = frame.f_back
         packages = PACKAGES.get(importer(frame).partition(".")[0], ())
         if not any(f"{name}.".startswith(f"{package}.") for package in packages):
