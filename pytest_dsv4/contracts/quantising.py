@@ -15,7 +15,7 @@ from torch import Tensor
 
 from pytest_dsv4.contracts import records
 from pytest_dsv4.contracts.formats import E2M1, E4M3, Format, SmallFloat
-from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval, joined
+from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval
 from pytest_dsv4.contracts.records import exponent_of, power_of_two
 
 FLOOR = 1e-4
@@ -32,8 +32,6 @@ class Quantised(NamedTuple):
 
     values: Tensor
     """What the records decode to."""
-    stands_for: Interval
-    """The values that a writer may round to those."""
     not_finite: Tensor
     too_coarse: Tensor
     """Its group's scale is larger than any writer needs, or is negative."""
@@ -59,8 +57,7 @@ def judged(held: Tensor, format: Format, due: Interval) -> Quantised:
         plain = values[..., format.quantised :]
         off = ~plain_columns(due, format).holds(plain)
         wrong, coarse = torch.cat((wrong, off), -1), torch.cat((coarse, torch.zeros_like(off)), -1)
-        cell = joined(cell, Interval.around(plain))
-    return Quantised(values, cell, ~values.isfinite(), coarse, wrong)
+    return Quantised(values, ~values.isfinite(), coarse, wrong)
 
 
 def canonical(values: Tensor, format: Format) -> Tensor:
@@ -69,7 +66,7 @@ def canonical(values: Tensor, format: Format) -> Tensor:
     groups = _in_groups(values, format)
     largest = groups.abs().amax(-1)
     if format.scale == "e4m3":
-        scales = _nearest((largest / kind.largest).clamp(min=_LEAST_E4M3), E4M3)
+        scales = nearest((largest / kind.largest).clamp(min=_LEAST_E4M3), E4M3)
     else:
         scales = _power_from(largest.clamp(min=FLOOR) / kind.filled_to)
     elements = (groups / scales[..., None]).clamp(-kind.filled_to, kind.filled_to)
@@ -90,7 +87,7 @@ def coarsest_scales(due: Interval, format: Format) -> Tensor:
 def saturating_scales(due: Interval, format: Format) -> Tensor:
     """[..., groups]. The nearest e4m3 scale can be too small: from it on, elements may saturate."""
     needed = _in_groups(due.least, format).amax(-1) / format.element.largest
-    return _nearest(needed * (1 - _SCALING), E4M3)
+    return nearest(needed * (1 - _SCALING), E4M3)
 
 
 def before_scaling(due: Interval, format: Format) -> Interval:
@@ -106,8 +103,8 @@ def before_scaling(due: Interval, format: Format) -> Interval:
     for sizes in (due.least, due.most):
         needed = _in_groups(sizes, format).amax(-1) / format.element.largest
         scales = _power_from(needed.clamp(min=LEAST_NORMAL)).repeat_interleave(format.group, -1)
-        low = low.minimum(_nearest(values.low / scales, format.element) * scales)
-        high = high.maximum(_nearest(values.high / scales, format.element) * scales)
+        low = low.minimum(nearest(values.low / scales, format.element) * scales)
+        high = high.maximum(nearest(values.high / scales, format.element) * scales)
     return Interval(low, high)
 
 
@@ -148,5 +145,5 @@ def _power_from(values: Tensor) -> Tensor:
     return below.where(below == values, 2 * below)
 
 
-def _nearest(values: Tensor, kind: SmallFloat) -> Tensor:
+def nearest(values: Tensor, kind: SmallFloat) -> Tensor:
     return records.value_of(records.code_of(values.nan_to_num(), kind), kind)

@@ -14,7 +14,7 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.hardware import MAJOR
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.adapters.vllm.simulation import StandIn
 from pytest_dsv4.core.declaring import target
 
@@ -31,7 +31,7 @@ _compressor = functools.partial(
     version=str(RELEASE),
     serves="default",
     contiguous=True,  # it splits one projection itself
-    unavailable=None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35, not {RELEASE}",
+    unavailable=SINCE_0_35,
 )
 # Blocks are 256 tokens, and its cache specs pad each page to 576 bytes.
 _v4_compressor = functools.partial(_compressor, page_sizes=(64, 2), page_alignment=576)

@@ -12,7 +12,7 @@ from torch import Tensor
 from pytest_dsv4.adapters.gathering import decoded_keys, places_when_packed, write_rows
 from pytest_dsv4.adapters.hardware import MAJOR
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.adapters.vllm.library import operator
 from pytest_dsv4.core.declaring import target
 from pytest_dsv4.core.errors import AdapterError
@@ -29,7 +29,7 @@ _target = functools.partial(target, "gather", version=str(RELEASE), serves="defa
 _of_v4 = functools.partial(_target, hardened=("gather.huge-workspace", "gather.out-slice"))
 _of_v41 = functools.partial(
     _target,
-    unavailable=None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}",
+    unavailable=SINCE_0_35,
 )
 
 

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.hardware import MAJOR, only_on
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.core.declaring import target
 
 _DEEP_GEMM = "vllm.utils.deep_gemm"
@@ -20,7 +20,6 @@ _BLOCKS, _BLOCK = 2048, 8
 """V4.1's candidates. A row of no more blocks lists them all in order, so its scores are dense."""
 _VARLEN = MAJOR == 10
 
-SINCE_0_35 = None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}"
 
 indexer_target = functools.partial(
     target,

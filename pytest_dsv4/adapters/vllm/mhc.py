@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.core.declaring import target
 
 Results = tuple[Tensor, ...]
@@ -19,7 +19,6 @@ TRITON = "vllm.model_executor.kernels.mhc.triton"
 TORCH = "vllm.model_executor.kernels.mhc.torch"
 CONSTANTS = (1e-6, 1e-6, 2.0, 20)
 """The epsilons of the pre mix and of Sinkhorn, the post mix's factor, and the rounds."""
-SINCE_0_35 = None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}"
 NARROW = () if torch.cuda.is_available() else (512,)
 """A width for the CPU, beside the models'."""
 

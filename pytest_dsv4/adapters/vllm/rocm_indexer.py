@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm.indexer import DECODE_ONLY, SINCE_0_35, indexer_target
+from pytest_dsv4.adapters.vllm import SINCE_0_35
+from pytest_dsv4.adapters.vllm.indexer import DECODE_ONLY, indexer_target
 
 _OPS = "vllm.v1.attention.ops.rocm_aiter_mla_sparse"
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.slot_lists import dense_rows, held_at, slots_of
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.core.declaring import target
 
 SWA = "vllm.v1.attention.backends.mla.sparse_swa"
@@ -22,7 +22,6 @@ _OPS = "vllm.models.deepseek_v4.common.ops.cache_utils"
 _OPS_V41 = "vllm.models.deepseek_v41.common.ops.cache_utils"
 _SPARSE_LOGITS = "vllm.model_executor.kernels.attention.dsa.sparse_mqa_logits"
 
-SINCE_0_35 = None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}"
 _IS_RECENT = SINCE_0_35 is None
 _DECODE_TOKENS = 7
 

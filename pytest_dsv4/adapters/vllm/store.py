@@ -12,7 +12,7 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.hardware import MAJOR
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.adapters.vllm.library import operator
 from pytest_dsv4.core.declaring import target
 
@@ -23,7 +23,6 @@ _KEYS = "vllm.models.deepseek_v41.common.ops.indexer_k_store"
 _WINDOW = "fused_deepseek_v4_qnorm_rope_kv_rope_quant_insert"
 _HEADS, _PADDED_HEADS = 16, 64
 _HAS_FP4 = MAJOR is not None and MAJOR >= 10
-_SINCE_0_35 = None if RELEASE.is_after("0.34.0") else f"it calls vLLM from 0.35.0, not {RELEASE}"
 
 _store = functools.partial(
     target,
@@ -54,7 +53,7 @@ def window(
     name="vllm/store-window-v41",
     path=f"{_WINDOW}, as V4.1 calls it",
     formats=("v4", "v4.1-whole"),
-    unavailable=_SINCE_0_35,
+    unavailable=SINCE_0_35,
 )
 def window_v41(
     values: Tensor, slots: Tensor, cache: Tensor, format: str, cos_sin: Tensor, positions: Tensor
@@ -70,7 +69,7 @@ def window_v41(
     name="vllm/store-window-alone",
     path="fused_deepseek_v4_kv_rope_insert",
     formats=("v4", "v4.1-whole"),
-    unavailable=_SINCE_0_35,
+    unavailable=SINCE_0_35,
 )
 def window_alone(
     values: Tensor, slots: Tensor, cache: Tensor, format: str, cos_sin: Tensor, positions: Tensor
@@ -92,7 +91,7 @@ def in_triton(values: Tensor, slots: Tensor, cache: Tensor) -> None:
     name="vllm/store-triton-v41",
     path="V4.1's quantize_and_insert_k_cache",
     formats="v4.1-whole",
-    unavailable=_SINCE_0_35,
+    unavailable=SINCE_0_35,
 )
 def in_triton_v41(values: Tensor, slots: Tensor, cache: Tensor) -> None:
     insert = locate("quantize_and_insert_k_cache", _V41_UTILS)
@@ -137,7 +136,7 @@ def _allow_fp4(function: Any, cache: Tensor) -> None:
         function.__globals__["_fp32x2_to_fp4x2"] = _e2m1_pairs
 
 
-_v41 = functools.partial(_store, ratios=(1, 2), unavailable=_SINCE_0_35)
+_v41 = functools.partial(_store, ratios=(1, 2), unavailable=SINCE_0_35)
 _compressed = functools.partial(_v41, requires="cos_sin", contiguous=True)
 _keys = functools.partial(_v41, requires=("norm_weight", "cos_sin"))
 _FP4 = None if _HAS_FP4 else "arithmetic stood in for SM100's conversion to e2m1"
@@ -214,7 +213,7 @@ def keys_fp4(
     devices="cuda",
     formats=("indexer-fp8", "indexer-fp8-ue8m0"),
     spare_rows=False,
-    unavailable=_SINCE_0_35,
+    unavailable=SINCE_0_35,
 )
 def keys_in_cuda(values: Tensor, slots: Tensor, cache: Tensor, format: str) -> None:
     insert = operator("indexer_k_quant_and_cache", "_C_cache_ops")

@@ -13,11 +13,10 @@ from torch import Tensor
 
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.slot_lists import dense_rows
-from pytest_dsv4.adapters.vllm import RELEASE
+from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.adapters.vllm.slots import (
     ROCM,
     ROCM_V41,
-    SINCE_0_35,
     SWA,
     Listed,
     default_slots,

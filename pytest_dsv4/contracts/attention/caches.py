@@ -14,6 +14,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
+from pytest_dsv4.contracts import records
 from pytest_dsv4.contracts.attention.cases import FP8_WIDTH, WIDTH, AttentionCase
 from pytest_dsv4.contracts.formats import FORMATS, Format
 from pytest_dsv4.harness.run.bits import as_floats, mix
@@ -110,12 +111,10 @@ def _in_fp4(noise: Tensor, group_noise: Tensor, spikes: Tensor | None) -> Fp4Cac
 
 
 def in_pages(given: Cache, case: AttentionCase, nan: Tensor) -> Tensor:
-    """[pages, bytes]. Each byte of the slots in `nan` is 0xFF."""
+    """Each byte of the slots in `nan` is 0xFF."""
     format = FORMATS[case.format]
-    parts = [part.masked_fill(nan, 0xFF) for part in given.in_bytes(format)]
-    if format.is_whole:
-        return torch.cat(parts, 1).view(case.pages, -1)
-    return torch.cat([part.view(case.pages, -1) for part in parts], 1)
+    held = torch.cat(given.in_bytes(format), 1).masked_fill(nan, 0xFF)
+    return records.in_pages(held, format, case.page_size)
 
 
 def _by_column(by_group: Tensor) -> Tensor:

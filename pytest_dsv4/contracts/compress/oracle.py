@@ -11,10 +11,11 @@ from torch import Tensor
 from pytest_dsv4.contracts import quantising, records
 from pytest_dsv4.contracts.compress.cases import CompressCase
 from pytest_dsv4.contracts.compress.limits import limits_of
-from pytest_dsv4.contracts.formats import E2M1, E4M3, SmallFloat
+from pytest_dsv4.contracts.formats import E2M1, E4M3
 from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval
 from pytest_dsv4.contracts.norm_rope import mixed, normed, turned
 from pytest_dsv4.contracts.oracles import Call, Judged, points
+from pytest_dsv4.contracts.quantising import nearest
 from pytest_dsv4.core.errors import AdapterError, Violation
 from pytest_dsv4.core.pictures import Picture
 
@@ -64,10 +65,6 @@ def pooled(kv: Tensor, gate: Tensor, positions: Tensor, position_bias: Tensor) -
 
 def rounded_through_fp4(entries: Interval) -> Interval:
     """To e2m1, under the e4m3 scale that is nearest to a sixth of each 16 values' largest."""
-
-    def nearest(values: Tensor, kind: SmallFloat) -> Tensor:
-        return records.value_of(records.code_of(values, kind), kind)
-
     wide = entries.widened(4 * ROUNDOFF * entries.most)
     groups = Interval(*(torch.unflatten(end, 1, (-1, 16)) for end in wide))
     largest = (size.amax(2, keepdim=True) for size in (groups.least, groups.most))

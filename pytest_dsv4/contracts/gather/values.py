@@ -8,6 +8,7 @@ from torch import Tensor
 from pytest_dsv4.contracts import paging, records
 from pytest_dsv4.contracts.formats import E4M3, Format
 from pytest_dsv4.contracts.gather.cases import Contents, GatherCase, Request
+from pytest_dsv4.contracts.intervals import LEAST_NORMAL
 from pytest_dsv4.harness.run.bits import as_floats, mix, send
 
 _EXPONENTS: dict[Contents, tuple[int, int]] = {
@@ -17,7 +18,6 @@ _EXPONENTS: dict[Contents, tuple[int, int]] = {
     "extreme": (-126, 127),
     "subnormal": (-127, -120),
 }
-_LEAST_NORMAL = 2.0**-126
 
 
 def stage(case: GatherCase, step: int, staged: dict[str, Tensor]) -> None:
@@ -61,7 +61,7 @@ def _any_records(case: GatherCase, salt: int, device: torch.device) -> Tensor:
     if contents == "subnormal":
         fits = sizes.to(dtype) == sizes
     else:
-        fits = (sizes == 0) | (sizes >= _LEAST_NORMAL) & (sizes <= torch.finfo(dtype).max)
+        fits = (sizes == 0) | (sizes >= LEAST_NORMAL) & (sizes <= torch.finfo(dtype).max)
     codes = codes.where(fits | sizes.isnan() & (contents == "nan"), 0)
     held = records.pack(format, codes, scales, _plain(contents, noise[:, format.quantised :]))
     chance = _noise(count, 1, salt + 3, device)
