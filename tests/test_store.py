@@ -11,7 +11,7 @@ from pytest_dsv4.contracts import norm_rope, quantising, records
 from pytest_dsv4.contracts.formats import FORMATS
 from pytest_dsv4.contracts.intervals import Interval
 from pytest_dsv4.contracts.oracles import Call
-from pytest_dsv4.contracts.pools import Pool
+from pytest_dsv4.contracts.pools import Pool, least_stride
 from pytest_dsv4.contracts.store import limits, oracle, strategies
 from pytest_dsv4.contracts.store.cases import Step, StoreCase
 from pytest_dsv4.contracts.store.variants import a_step_at_a_time
@@ -193,7 +193,7 @@ def test_cases_keep_to_the_limits(name, device):
 
 def test_a_chains_case_is_ordinary_in_every_slot():
     pool = Pool("indexer-fp8", 1024, 2, 0x21000)
-    pool = replace(pool, page_stride=limits.least_stride(pool, TARGETS["fussy"]))
+    pool = replace(pool, page_stride=least_stride(pool, TARGETS["fussy"]))
     case = strategies.ordinary_case(TARGETS["fussy"], pool, 5, 3)
     inputs = staged("store", case)
     assert (limits.refusal(case, TARGETS["fussy"]), len(case.steps)) == (None, 3)

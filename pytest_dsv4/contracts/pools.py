@@ -102,6 +102,20 @@ class PagedKeywords(KernelKeywords):
         require(aligned, "page_alignment must be a multiple of 4, up to 2048")
 
 
+@dataclass(frozen=True)
+class WriterKeywords(PagedKeywords):
+    # Limits.
+    any_page_stride: bool = True
+    slot_zero: bool = True
+
+
+def least_stride(pool: Pool, target: Target) -> int:
+    """The one stride of a writer that takes no other."""
+    limits = PagedKeywords.of(target)
+    padded = round_up(round_up(pool.page_bytes, pool.layout.stride_unit), limits.page_alignment)
+    return padded if limits.padded_pages else pool.page_bytes
+
+
 def formats_of(target: Target, offered: Sequence[FormatName]) -> list[FormatName]:
     """Untold, a target takes all that its contract offers if it names `format`, or the first."""
     taken = PagedKeywords.of(target).formats or offered[: None if "format" in target.inputs else 1]
@@ -118,6 +132,12 @@ def pool_for(target: Target, format: FormatName, page_size: int, slots: int, gap
     if limits.padded_pages:
         stride = round_up(stride + gap, unit if gap and unit <= 4096 else limits.page_alignment)
     return Pool(format, page_size, max(1, units_for(slots, page_size)), stride)
+
+
+def dense_pool(target: Target, format: FormatName, page_size: int, slots: int) -> Pool:
+    """With the stride that every writer takes."""
+    pool = pool_for(target, format, page_size, slots)
+    return replace(pool, page_stride=least_stride(pool, target))
 
 
 def draw_pool(
@@ -148,6 +168,8 @@ def pool_refusal(pool: Pool, target: Target, offered: Sequence[FormatName]) -> s
     limits = PagedKeywords.widest(target)
     is_padded = pool.page_stride != pool.page_bytes
     odd = pool.page_stride % limits.page_alignment if limits.padded_pages else is_padded
+    if isinstance(limits, WriterKeywords) and not limits.any_page_stride:
+        odd = pool.page_stride != least_stride(pool, target)
     return first_breach(
         {
             f"the format {pool.format}": pool.format not in formats_of(target, offered),

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.contracts.formats import E4M3, Format, SmallFloat
+from pytest_dsv4.contracts.pools import Pool
 
 
 def records_in(cache: Tensor, format: Format) -> Tensor:
@@ -31,6 +32,13 @@ def in_pages(records: Tensor, format: Format, page_size: int) -> Tensor:
         return pages
     parts = pages.tensor_split([format.value_bytes], 2)
     return torch.cat([part.flatten(1) for part in parts], 1).view_as(pages)
+
+
+def bytes_of(slots: Tensor, pool: Pool) -> Tensor:
+    """A mask of the cache's bytes that are these slots'. A negative slot has none."""
+    named = torch.zeros(pool.slots + 1, 1, dtype=torch.bool, device=slots.device)
+    named.index_fill_(0, (slots - pool.first_slot).where(slots >= 0, pool.slots), True)
+    return in_pages(named[:-1].repeat(1, pool.layout.record_bytes), pool.layout, pool.page_size)
 
 
 def codes_of(records: Tensor, format: Format) -> Tensor:

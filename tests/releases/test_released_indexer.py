@@ -63,3 +63,36 @@ def test_deep_gemm_scores_a_row_with_the_query_of_the_empty_row_before_it(releas
     wrong, by_the_empty_rows_query = found.pop("every other row empty")
     assert wrong == by_the_empty_rows_query > 0
     assert all(counts == [0, 0] for counts in found.values())
+
+
+ROCM = "vllm/v1/attention/ops/rocm_aiter_mla_sparse.py"
+DEEP_GEMM = "vllm/third_party/deep_gemm/include/deep_gemm/impls/sm90_fp8_{}mqa_logits.cuh"
+NO_RELU = "fmaxf(shifted_accum[j], 0)", "shifted_accum[j]"
+
+
+def on_a_gpu(*values):
+    return pytest.param("cuda", *values, marks=pytest.mark.gpu)
+
+
+@pytest.mark.parametrize(
+    ("device", "target", "edit"),
+    [
+        ("cpu", "vllm/rocm-paged-triton", (ROCM, "s = tl.maximum(s, 0.0)", "s = s + 0.0")),
+        ("cpu", "vllm/rocm-flat-torch", (ROCM, "(score.relu() *", "(score *")),
+        (
+            "cpu",
+            "sglang/indexer-torch",
+            ("sglang/srt/layers/attention/dsv4/indexer.py", "F.relu(scores)", "scores"),
+        ),
+        on_a_gpu("vllm/deepgemm-paged", (DEEP_GEMM.format("paged_"), *NO_RELU)),
+        on_a_gpu("vllm/deepgemm-flat", (DEEP_GEMM.format(""), *NO_RELU)),
+    ],
+)
+def test_a_relu_that_is_taken_out_shows_through_the_adapter(
+    release, tmp_path, device, target, edit
+):
+    engine = release("vllm-0.35.0" if target.startswith("vllm") else "sglang-1.0.1")
+    faulty = engine.edited(tmp_path, edit)
+    faulty.environment["DG_JIT_CACHE_DIR"] = str(tmp_path / "compiled")
+    chosen = (f"--dsv4-target={target}", "-k", "indexer.scores", "--dsv4-shrink-time=0")
+    assert faulty.verdicts(device, *chosen)[target, "indexer.scores"]["kind"] == "wrong"

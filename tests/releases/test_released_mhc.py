@@ -68,3 +68,19 @@ def test_on_a_gpu_only_an_empty_batch_fails(release, engine):
     assert (f"{engine}/mhc-fused", "pass") in outcomes(results)
     assert {clause for (_, clause), r in results.items() if r["kind"]} <= {"mhc.no-tokens"}
     assert opened.unconfirmed(results) == []
+
+
+@pytest.mark.gpu
+@pytest.mark.parametrize(
+    ("engine", "file"),
+    [
+        ("vllm", "vllm/model_executor/kernels/mhc/tilelang_kernels.py"),
+        ("sglang", "sglang/kernels/ops/layernorm/mhc.py"),
+    ],
+)
+def test_a_round_that_is_taken_out_of_the_default_kernel_is_found(release, tmp_path, engine, file):
+    edit = file, "T.serial(sinkhorn_repeat - 1)", "T.serial(sinkhorn_repeat - 2)"
+    faulty, check = release(NEWEST[engine]).edited(tmp_path, edit), f"{engine}/mhc-pre"
+    faulty.environment["TILELANG_CACHE_DIR"] = str(tmp_path / "compiled")
+    results = faulty.verdicts("cuda", *on(check), "-k", "mhc.sinkhorn", "--dsv4-shrink-time=0")
+    assert results[check, "mhc.sinkhorn"]["symptom"] == "sinkhorn"

@@ -30,7 +30,8 @@ Listed = tuple[Tensor, Tensor]
 
 _default = functools.partial(target, "slots", version=str(RELEASE), serves="default")
 _recent = functools.partial(_default, unavailable=SINCE_1_0_1)
-_of_v41 = functools.partial(_recent, compress_ratios=(1, 2))
+# They go through int32 slots of tokens, which a pool of entries at ratio 128 would overflow.
+_of_v41 = functools.partial(_recent, compress_ratios=(1, 2, 4))
 
 
 def _token_slots(table: Tensor, page_size: int) -> Tensor:
@@ -254,7 +255,7 @@ def flat_selection(
     return slots, lengths.clamp(max=indices.shape[1])
 
 
-@_of_v41(name="sglang/finish-topk", path="finish_paged_indexer_topk", k=512)
+@_of_v41(name="sglang/finish-topk", path="finish_paged_indexer_topk")
 def finish_topk(
     indices: Tensor,
     lengths: Tensor,

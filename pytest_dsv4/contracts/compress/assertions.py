@@ -6,9 +6,10 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.contracts import quantising, records
-from pytest_dsv4.contracts.compress.oracle import Compressed, slots_in
+from pytest_dsv4.contracts.compress.oracle import Compressed
 from pytest_dsv4.contracts.formats import E4M3
 from pytest_dsv4.contracts.oracles import Call
+from pytest_dsv4.contracts.records import bytes_of
 
 
 def known(call: Call) -> dict[str, object]:
@@ -45,7 +46,7 @@ def counted(call: Call, rows: slice) -> dict[str, Tensor]:
     mask[rows] = torch.zeros_like(mask).index_fill_(0, step.rows, True)[rows]
     masks = {"entries": mask} if step.must_return else {}
     if step.slots is not None:
-        masks["cache"] = slots_in(call.case, step.slots[mask[step.rows]])
+        masks["cache"] = bytes_of(step.slots[mask[step.rows]], call.case.pool)
     return masks
 
 

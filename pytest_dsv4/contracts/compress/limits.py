@@ -19,15 +19,13 @@ LEAST_ROWS = 512
 
 
 @dataclass(frozen=True)
-class CompressKeywords(pools.PagedKeywords):
+class CompressKeywords(pools.WriterKeywords):
     # Limits.
     ratios: tuple[int, ...] = (4, 128, 2, 1)
     widths: tuple[int, ...] = (512, 128)
     next_n: tuple[int, ...] = (4, 2, 6, 3, 7, 8)
     max_requests: int = MAX_REQUESTS
     prefill_graphs: bool = True
-    any_page_stride: bool = True
-    slot_zero: bool = True
     # What an entry is, where engines differ.
     latent: bool = False
     hadamard: bool = False
@@ -85,9 +83,6 @@ def refusal(case: CompressCase, target: Target) -> str | None:
             "a prefill in a graph": case.prefill_graphs and not limits.prefill_graphs,
             "cache": case.pool and "cache" not in target.features,
             "a call without cache": not case.pool and needs_a_cache(target),
-            "a gap between pages": case.pool
-            and not limits.any_page_stride
-            and case.pool.page_stride - case.pool.page_bytes >= limits.page_alignment,
             "an entry in slot 0": case.pool and not (limits.slot_zero or case.sink_slot),
         }
     )

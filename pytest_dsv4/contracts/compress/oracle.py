@@ -73,21 +73,12 @@ def rounded_through_fp4(entries: Interval) -> Interval:
     return Interval(ends.amin(0).flatten(1), ends.amax(0).flatten(1))
 
 
-def slots_in(case: CompressCase, slots: Tensor) -> Tensor:
-    """A mask of the cache's bytes that are those slots'."""
-    assert case.pool
-    layout, spare = case.pool.layout, case.pool.slots
-    named = torch.zeros(spare + 1, 1, dtype=torch.bool, device=slots.device)
-    named = named.index_fill_(0, (slots - case.pool.first_slot).where(slots >= 0, spare), True)[:-1]
-    return records.in_pages(named.repeat(1, layout.record_bytes), layout, case.pool.page_size)
-
-
 def may_write(case: CompressCase, step: int, staged: dict[str, Tensor]) -> dict[str, Tensor]:
     if not case.pool:
         return {}
     slots = staged["slots"][: case.steps[step].tokens]
     sink = slots.new_zeros(int(case.sink_slot and not case.pool.first_page))
-    return {"cache": slots_in(case, torch.cat((slots, sink)))}
+    return {"cache": records.bytes_of(torch.cat((slots, sink)), case.pool)}
 
 
 def judge(call: Call) -> Compressed:

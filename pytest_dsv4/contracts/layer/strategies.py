@@ -21,7 +21,6 @@ from pytest_dsv4.contracts.kernel import KernelKeywords
 from pytest_dsv4.contracts.layer.cases import LayerCase
 from pytest_dsv4.contracts.metadata.strategies import Steps
 from pytest_dsv4.contracts.pipeline.strategies import draw_batches, two_requests_fit
-from pytest_dsv4.contracts.roundtrip.strategies import dense_pool
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.contracts.slots import limits as mapping
 from pytest_dsv4.contracts.slots.cases import Request, indices_only
@@ -142,7 +141,7 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
     return LayerCase(
         ordinary_case(
             stages.store,
-            dense_pool(stages.store, *written, room),
+            pools.dense_pool(stages.store, *written, room),
             tokens,
             len(metadata.steps),
             seed,

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 from hypothesis import strategies as st
 
@@ -16,15 +15,8 @@ from pytest_dsv4.contracts.roundtrip.cases import RoundtripCase
 from pytest_dsv4.contracts.store import limits as storing
 from pytest_dsv4.contracts.store.strategies import ordinary_case
 from pytest_dsv4.core.clauses import Scope
-from pytest_dsv4.core.targets import Target
 
 _TOKENS = {"cpu": (2, 3), "cuda": (2, 17, 64, 131)}
-
-
-def dense_pool(store: Target, format: FormatName, page_size: int, slots: int) -> pools.Pool:
-    """With the stride that every store takes."""
-    pool = pools.pool_for(store, format, page_size, slots)
-    return replace(pool, page_stride=storing.least_stride(pool, store))
 
 
 def _formats(scope: Scope) -> list[FormatName]:
@@ -64,6 +56,6 @@ def _trip(scope: Scope, format: FormatName, size: int, tokens: int, seed: int) -
     slots = size * min(3, gathering.limits_of(gather).max_rows)  # a page for each request
     tokens = min(tokens, slots - 1, storing.limits_of(store).max_rows)
     return RoundtripCase(
-        ordinary_case(store, dense_pool(store, format, size, slots), tokens, 2, seed),
+        ordinary_case(store, pools.dense_pool(store, format, size, slots), tokens, 2, seed),
         reading_all(pools.pool_for(gather, format, size, slots, gap=seed % 2), gather, seed),
     )

@@ -8,7 +8,6 @@ from typing import Any, ClassVar, Literal
 
 from pytest_dsv4.contracts import pools
 from pytest_dsv4.contracts.formats import FORMATS, FormatName
-from pytest_dsv4.contracts.sizes import round_up
 from pytest_dsv4.contracts.store.cases import (
     KEY_WIDTH,
     MAX_RATIO,
@@ -26,13 +25,11 @@ OFFERED = tuple(FORMATS)
 
 
 @dataclass(frozen=True)
-class StoreKeywords(pools.PagedKeywords):
+class StoreKeywords(pools.WriterKeywords):
     # Limits.
     max_rows: int = 256
     ratios: tuple[int, ...] | None = None
-    any_page_stride: bool = True
     negative_slots: bool = True
-    slot_zero: bool = True
     extreme_values: bool = True
     clobbers: tuple[Literal["values"], ...] = ()
     # Claims.
@@ -68,13 +65,6 @@ def required(target: Target) -> set[str]:
     return {*target.keywords.requires, *["cos_sin"] * (1 not in ratios_of(target))}
 
 
-def least_stride(pool: pools.Pool, target: Target) -> int:
-    """The one stride of a target that takes no other."""
-    limits = limits_of(target)
-    padded = round_up(round_up(pool.page_bytes, pool.layout.stride_unit), limits.page_alignment)
-    return padded if limits.padded_pages else pool.page_bytes
-
-
 def refusal(case: StoreCase, target: Target) -> str | None:
     limits, pool = StoreKeywords.widest(target), case.pool
     given = {"norm_weight": case.norm, "cos_sin": case.rope, "hadamard": case.hadamard}
@@ -82,8 +72,6 @@ def refusal(case: StoreCase, target: Target) -> str | None:
     breaches = {
         f"{case.tokens} tokens": not limits.takes_rows(case.tokens),
         f"ratio {case.ratio}": case.rope and case.ratio not in ratios_of(target),
-        f"page stride {pool.page_stride}": not limits.any_page_stride
-        and pool.page_stride != least_stride(pool, target),
         "strided values": case.gap and limits.contiguous,
         "a slot of -1": is_padded and case.padding_slot < 0 and not limits.negative_slots,
         "slot 0": not case.spares_slot_0 and not limits.slot_zero,

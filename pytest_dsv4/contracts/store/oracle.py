@@ -41,9 +41,7 @@ def bound_tokens(case: StoreCase, inputs: Tensors) -> Tensor:
 
 
 def may_write(case: StoreCase, step: int, staged: Tensors) -> Tensors:
-    format = case.pool.layout
-    named = (namings(case, staged["slots"]) > 0)[:, None].expand(-1, format.record_bytes)
-    return {"cache": records.in_pages(named, format, case.pool.page_size)}
+    return {"cache": records.bytes_of(staged["slots"], case.pool)}
 
 
 class Stored(Judged):

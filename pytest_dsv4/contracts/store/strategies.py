@@ -26,7 +26,6 @@ from pytest_dsv4.contracts.store.cases import (
 from pytest_dsv4.contracts.store.limits import (
     StoreKeywords,
     formats_of,
-    least_stride,
     limits_of,
     ratios_of,
     refusal,
@@ -78,7 +77,7 @@ class Batches:
             drawing, target, formats, lambda size: tokens + 2 * size, self.page_gaps
         )
         if not limits.any_page_stride:
-            pool = replace(pool, page_stride=least_stride(pool, target))
+            pool = replace(pool, page_stride=pools.least_stride(pool, target))
         if self.far:
             narrow = replace(target, keywords=replace(limits, padded_pages=False))
             wide = limits.any_page_stride and pick(True, False)
