@@ -12,6 +12,7 @@ from pytest_dsv4.harness.process.worker import Worker
 
 _FIGURES = {
     "detection": "controls caught by generated cases alone, and by a conventional test",
+    "races": "the seeds in which top-k's load finds a race in the installed FlashInfer",
     "false-alarms": "violations of the reference and the legal variants",
     "profiles": "the time that smoke and ci take on the reference",
     "throughput": "top-k cases a second, beside Hypothesis alone",
@@ -22,7 +23,7 @@ _FIGURES = {
     "router-kernel": "the reference router beside SGLang's",
     "sanitizer": "the reference under compute-sanitizer",
 }
-_NEED_A_GPU = ("topk-kernels", "router-kernel", "sanitizer")
+_NEED_A_GPU = ("races", "topk-kernels", "router-kernel", "sanitizer")
 
 
 def main() -> None:
@@ -50,7 +51,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
     parser.add_argument("--processes", type=_positive, help="default: one a core, up to 8")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--seeds", type=_positive, default=20, help="for detection")
+    parser.add_argument("--seeds", type=_positive, default=20, help="for detection and races")
     parser.add_argument("--cases", type=_positive, default=100_000, help="for false-alarms")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="narrow each run, as pytest's")
     return parser

@@ -20,7 +20,7 @@ from pytest_dsv4.core.profiles import PROFILES
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.harness.process.worker import Worker
 from pytest_dsv4.harness.search.rounds import seed_for
-from pytest_dsv4.harness.search.search import Budget, Search
+from pytest_dsv4.harness.search.search import Budget, Finding, Search
 from pytest_dsv4.plugin import ids
 
 Control = tuple[str, str]
@@ -51,7 +51,7 @@ def _controls(options: Options) -> list[Target]:
     chosen = {(test.contract, test.target) for test in tests}
     controls = [
         target
-        for target in _worker(options.device).discover(CONTROLS).targets
+        for target in targets_in(CONTROLS, options.device)
         if target.fault
         and (target.contract, target.name) in chosen
         and not find_clause(target.fault.clause).obstacle(Scope(target, options.device, "ci"))
@@ -66,16 +66,27 @@ def _worker(device: Device) -> Worker:
     return Worker(device, _LOAD_DEADLINE)
 
 
-def _search(device: Device, target: Target, seeds: Sequence[int]) -> list[float]:
-    fault, worker, shares = target.fault, _worker(device), []
-    assert fault is not None
-    clause = find_clause(fault.clause)
+def targets_in(source: str, device: Device) -> list[Target]:
+    return _worker(device).discover(source).targets
+
+
+def search(
+    device: Device, target: Target, id: str, seed: int, timeout: float = _DEADLINE
+) -> Finding:
+    """Up to the first failure, which is not shrunk."""
+    clause, worker = find_clause(id), _worker(device)
     cases = PROFILES["ci"].cases_for(device, clause.weight)
-    start = functools.partial(worker.start, target, clause.id)
+    budget = Budget(cases, timeout, 0, seed_for(id, seed), confirm=False)
+    start = functools.partial(worker.start, target, id)
+    return Search(start, worker.reset, budget).run(clause.cases(Scope(target, device, "ci")), ())
+
+
+def _search(device: Device, target: Target, seeds: Sequence[int]) -> list[float]:
+    fault, shares = target.fault, []
+    assert fault is not None
+    cases = PROFILES["ci"].cases_for(device, find_clause(fault.clause).weight)
     for seed in seeds:
-        budget = Budget(cases, fault.timeout or _DEADLINE, 0, seed_for(clause.id, seed), False)
-        search = Search(start, worker.reset, budget)
-        finding = search.run(clause.cases(Scope(target, device, "ci")), ())
+        finding = search(device, target, fault.clause, seed, fault.timeout or _DEADLINE)
         verdict = finding.verdict
         if verdict.kind in fault.kinds and verdict.stage == fault.stage:
             shares.append(finding.cases / cases)

@@ -34,7 +34,7 @@ class _Peaks:
             root = psutil.Process(pid)
             for process in (root, *root.children(recursive=True)):
                 size = process.memory_info().rss // _MIB
-                if "harness.server" in " ".join(process.cmdline()):
+                if "harness.process.server" in " ".join(process.cmdline()):
                     self.worker = max(self.worker, size)
                 else:
                     self.pytest = max(self.pytest, size)

@@ -9,6 +9,14 @@ from collections import Counter
 from benchmarks.runs import REFERENCE, Options, Run, run_suite
 from benchmarks.tables import print_table
 
+_UNDER_CONDITIONS = (
+    ".bounds",
+    ".own-memory",
+    ".under-load",
+    ".huge-workspace",
+    "topk.huge-offsets",
+)
+
 
 def measure(options: Options) -> None:
     # On a GPU the figure is for one process, and the first run fills the compile cache.
@@ -34,6 +42,9 @@ def measure(options: Options) -> None:
 
 
 def _print_shares(profile: str, run: Run) -> None:
+    added = sum(r.seconds for r in run.results if r.clause.endswith(_UNDER_CONDITIONS))
+    rest = sum(r.seconds for r in run.results) - added
+    print(f"\nAt {profile}, the clauses on memory and load add {added / rest:.0%} to the others.")
     milliseconds: Counter[str] = Counter()
     cases: Counter[str] = Counter()
     for result in run.results:

@@ -359,7 +359,7 @@ out_buffer = rule(
     weight=0.125,
 )
 def huge_offsets(attention: Trial[AttentionCase, Attended]) -> None:
-    """Slots that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
+    """Slots that lie 4 or 8 GiB into their cache, where a 32-bit offset has wrapped, are right.
 
     Sent by vLLM's `_forward_decode`, whose caches share one pool of tens of GiB.
     """

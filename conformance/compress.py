@@ -18,11 +18,12 @@ from hypothesis import strategies as st
 from pytest_dsv4.contracts.compress import KERNEL, limits
 from pytest_dsv4.contracts.compress.cases import Chunk, CompressCase, Step
 from pytest_dsv4.contracts.compress.strategies import Histories, examples
+from pytest_dsv4.contracts.conditioned import Loaded
 from pytest_dsv4.contracts.standard import (
     Cases,
     each_matches,
-    eagerly,
     in_a_graph,
+    on_rationed_memory,
     right,
     rule,
     standard_clauses,
@@ -287,11 +288,6 @@ no_slot = rule(
 )
 
 
-def _on_rationed_memory(trial: Trial[CompressCase, Compressed]) -> None:
-    with trial.on_rationed_memory():
-        eagerly(trial)
-
-
 huge_offsets = rule(
     "compress.huge-offsets",
     "required",
@@ -299,7 +295,7 @@ huge_offsets = rule(
 
     Sent by vLLM's `DeepseekCompressor`, whose pages lie among those of every other layer.
     """,
-    run=_on_rationed_memory,
+    run=on_rationed_memory,
     cases=replace(WHOLE, cached=True, far=True, reaches=(8,), gpu_reaches=()),
     needs=[feature("cache"), allows("huge_caches")],
     weight=0.1,
@@ -363,6 +359,7 @@ STANDARD = standard_clauses(
             replace(WHOLE, plain=True, reaches=(8,)), weight=0.125, limits=[limits.returns_entries]
         ),
         "current-stream": Cases(SHORT, weight=0.05),
+        "under-load": Cases(Loaded(SHORT, repeats=False), weight=0.125),
         "graph-replay": Cases(SERVING, weight=0.5),
         "repeatable": Cases(
             SHORT,

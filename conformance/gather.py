@@ -63,8 +63,8 @@ STANDARD = standard_clauses(
             Batches(short, ANY_REQUEST, steps=(2, 3)), weight=0.5, level="hardened"
         ),
         "huge-offsets": Cases(
-            Batches(short, short, requests=(9,), far_apart=True),
-            weight=0.004,
+            Batches(short, short, requests=(17, 9), cpu_requests=(17,), far_apart=True),
+            weight=0.05,
             name="huge-workspace",
             sent_by="vLLM's `get_prefill_chunk_plan` for V4.1, whose workspace passes 2^31 values",
         ),

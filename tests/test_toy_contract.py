@@ -13,7 +13,7 @@ from pytest_dsv4.contracts.topk.strategies import STANDARD_CASES
 TOY = Path(__file__).with_name("toy")
 ON_A_CPU = {
     *("leaves-inputs", "reused-buffers", "no-rows", "strides", "graph-replay"),
-    *("repeatable", "replay-bits", "independent-rows"),
+    *("repeatable", "replay-bits", "independent-rows", "huge-offsets", "bounds", "own-memory"),
 }
 
 
@@ -37,8 +37,7 @@ def test_each_standard_clause_passes_the_reference_and_catches_a_fault(repo, dev
     results = run("--dsv4-profile=ci" if device == "cpu" else "--dsv4-profile=smoke")
     due = set(ON_A_CPU)
     if device == "cuda":
-        results += run("--dsv4-profile=soak", "-k", "huge-offsets")
-        due |= {"current-stream", "huge-offsets"}
+        due |= {"current-stream", "under-load"}
     for outcome in ("pass", "violation"):
         assert {r["clause"].partition(".")[2] for r in results if r["outcome"] == outcome} == due
 

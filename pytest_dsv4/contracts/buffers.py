@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import Any
 
 import torch
 
 from pytest_dsv4.contracts.kernel import Buffer, Kernel, Reads, Scratch, Updates, shape_of
 from pytest_dsv4.harness.run import memory
-from pytest_dsv4.harness.run.guards import Guarded, check_all
+from pytest_dsv4.harness.run.guards import FAR_APART, Fence, Guarded, check_all
 
 Tensors = dict[str, torch.Tensor]
 
 
 class Buffers:
     def __init__(
-        self, kernel: Kernel, case: Any, device: torch.device, features: Collection[str] = ()
+        self,
+        kernel: Kernel,
+        case: Any,
+        device: torch.device,
+        features: Collection[str] = (),
+        fence_of: Callable[[str], Fence | None] = lambda name: None,
     ) -> None:
-        self.kernel, self.case, self.device = kernel, case, device
+        self.kernel, self.case, self.device, self._fence_of = kernel, case, device, fence_of
         self.roles = kernel.given(case, features)
         self.guarded = {name: self._allocate(name, role) for name, role in self.roles.items()}
         self.staged: Tensors = {name: buffer.staged for name, buffer in self.guarded.items()}
@@ -70,10 +75,13 @@ class Buffers:
         shape, fill = shape_of(role.axes, case) or (1,), role.fill
         row, column = role.strides(case) if role.strides else (0, 0)
         device = torch.device("cpu") if getattr(role, "on_host", False) else self.device
-        memory.reserve(3 * bytes_of(role, case), device)  # it, its twin, and masks to compare them
         fill = fill(case) if callable(fill) else fill
         dtype, before = _dtype(role, case), role.rows_before(case)
-        guarded = Guarded(name, shape, dtype, device, fill, row, writable, column, before)
+        is_far = shape[0] * row >= FAR_APART
+        size = math.prod(shape) * dtype.itemsize if is_far else bytes_of(role, case)
+        memory.reserve(3 * size, device)  # it, its twin, and masks to compare them
+        fence = None if before or is_far or not size else self._fence_of(name)
+        guarded = Guarded(name, shape, dtype, device, fill, row, writable, column, before, fence)
         guarded.scratch = isinstance(role, Scratch)
         return guarded
 

@@ -14,11 +14,12 @@ from __future__ import annotations
 
 import functools
 import importlib
-from collections.abc import Callable, Collection, Mapping
-from dataclasses import KW_ONLY, dataclass, field
+from collections.abc import Callable, Collection, Iterator, Mapping
+from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import attrgetter
 from typing import Any, Literal
 
+from pytest_dsv4.core.conditions import conditions_of
 from pytest_dsv4.core.contracts import Case, Contract
 from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.targets import Keywords, Target
@@ -120,6 +121,7 @@ class KernelKeywords(Keywords):
     empty_batches: bool = True
     contiguous: bool = False
     converted: bool = False
+    vector_bytes: int = 0
     # Claims.
     repeatable: bool = False
     independent_rows: bool = False
@@ -127,6 +129,7 @@ class KernelKeywords(Keywords):
     def __post_init__(self) -> None:
         super().__post_init__()
         require(self.max_rows >= 1, "max_rows must be at least 1")
+        require(0 <= self.vector_bytes <= 4096, "vector_bytes must be 0 to 4096")
 
     def takes_rows(self, count: int) -> bool:
         return count <= self.max_rows if count else self.empty_batches
@@ -136,7 +139,7 @@ class KernelKeywords(Keywords):
 class Kernel:
     name: str
     case: type[Case]
-    """It has `steps`: one call each, through the same buffers."""
+    """A `KernelCase` that has `steps`: one call each, through the same buffers."""
     buffers: Mapping[str, Buffer]
     """Their order is part of a case's digest."""
     refusal: Callable[[Any, Target], str | None]
@@ -197,7 +200,14 @@ class Kernel:
             case=self.case,
             trial="pytest_dsv4.contracts.trial:Trial",
             refusal=self.refusal,
+            suspects=self._each_fenced_alone,
         )
+
+    def _each_fenced_alone(self, case: Any, target: Target) -> Iterator[Case]:
+        conditions = conditions_of(case)
+        if conditions.fence and not conditions.fenced:
+            for name in filter(target.inputs.__contains__, self.given(case, target.features)):
+                yield replace(case, conditions=replace(conditions, fenced=name))
 
     def part(self, name: str) -> Any:
         return importlib.import_module(f"{__package__}.{self.name}.{name}")

@@ -10,6 +10,9 @@ from typing import TYPE_CHECKING, Any
 
 from hypothesis.strategies import SearchStrategy
 
+from pytest_dsv4.contracts import conditioned
+from pytest_dsv4.contracts.conditioned import eagerly as eagerly
+from pytest_dsv4.contracts.conditioned import in_a_graph as in_a_graph
 from pytest_dsv4.contracts.kernel import Kernel
 from pytest_dsv4.core.clauses import (
     Clause,
@@ -22,7 +25,6 @@ from pytest_dsv4.core.clauses import (
     gpu,
     graphs,
     rows_over,
-    soak,
     strided,
 )
 from pytest_dsv4.core.errors import Violation
@@ -53,16 +55,6 @@ class Cases:
     """With `text`, in place of the usual, where a batch's rows are not what the clause is about."""
 
 
-def eagerly(trial: Any) -> None:
-    for result in trial.eager():
-        result.expect_right()
-
-
-def in_a_graph(trial: Any) -> None:
-    for result in trial.replayed():
-        result.expect_right()
-
-
 def on_a_busy_stream(trial: Trial[Any, Any]) -> None:
     for result in trial.behind_a_slow_producer():
         result.expect_right()
@@ -70,6 +62,11 @@ def on_a_busy_stream(trial: Trial[Any, Any]) -> None:
 
 def at_full_size(trial: Trial[Any, Any]) -> None:
     with refusing.no_launches("this size would take Triton's interpreter minutes"):
+        eagerly(trial)
+
+
+def on_rationed_memory(trial: Trial[Any, Any]) -> None:
+    with trial.on_rationed_memory():
         eagerly(trial)
 
 
@@ -144,6 +141,23 @@ class _Standard:
     level: Level = "required"
 
 
+_UNDER_CONDITIONS = {
+    "bounds": _Standard(
+        "Nothing is read or written outside a buffer, which may lie against an unmapped page.",
+        conditioned.unharmed,
+    ),
+    "own-memory": _Standard(
+        "What the target allocates is written before it is read, and is not overrun.",
+        conditioned.unharmed,
+    ),
+    "under-load": _Standard(
+        "Each call is right beside memory traffic, and beside a kernel that takes some of the SMs.",
+        conditioned.beside_load,
+        [gpu],
+    ),
+}
+
+
 def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
     rows, roles, repeatable = kernel.rows, kernel.buffers, claims("repeatable")
     views = ", ".join(f"`{name}`" for name, role in roles.items() if role.strides)
@@ -168,6 +182,7 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
             [graphs],
         ),
     }
+    implied |= _UNDER_CONDITIONS
     if views:
         text = f"A strided view is taken by its strides, which may be odd: {views}."
         implied["strides"] = _Standard(text, limits=[strided, rows_over(1)])
@@ -175,8 +190,8 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
         text = "The next kernel can read the result as it is: its dtype, layout and alignment."
         implied["result-form"] = _Standard(text, _in_a_usable_form, [_returning(formed)])
     if any(role.far_apart for role in roles.values()):
-        text = "Rows that start 2^31 elements or more into a buffer are right."
-        implied["huge-offsets"] = _Standard(text, eagerly, [soak, gpu], [strided, rows_over(8)])
+        text = "Rows that start 2^31 or 2^32 elements into a buffer, or further, are right."
+        implied["huge-offsets"] = _Standard(text, on_rationed_memory, (), [strided, rows_over(8)])
     if not kernel.exact:
         text = "The same input gives the same result, in every bit."
         implied["repeatable"] = _Standard(text, _repeats, [repeatable], level="claimed")
@@ -194,9 +209,13 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
 def standard_clauses(kernel: Kernel, given: Mapping[str, Cases], sent_by: str = "") -> list[Clause]:
     """None can be left out: `given` has the cases for each, in the order in which they run.
 
-    `sent_by` names the kernel's callers in the engines.
+    Those that run under conditions borrow theirs. `sent_by` names the kernel's callers.
     """
-    implied = _implied_by(kernel)
+    implied, given = _implied_by(kernel), dict(given)
+    given.setdefault("bounds", Cases(conditioned.Borrowed(conditioned.fenced), weight=0.75))
+    given.setdefault("own-memory", Cases(conditioned.Borrowed(conditioned.poisoned), weight=0.375))
+    if stream := given.get("current-stream"):
+        given.setdefault("under-load", Cases(conditioned.Loaded(stream.cases), weight=0.125))
     if given.keys() != implied.keys():
         raise TypeError(f"{kernel.name} needs cases for exactly these: {', '.join(implied)}")
 

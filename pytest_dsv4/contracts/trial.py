@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
@@ -13,7 +14,11 @@ from pytest_dsv4.contracts.buffers import Buffers, Tensors
 from pytest_dsv4.contracts.kernel import Updates, find_kernel
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.results import expect_shapes, take_outputs
+from pytest_dsv4.core.conditions import conditions_of
+from pytest_dsv4.harness.cpu import bounds
 from pytest_dsv4.harness.run import graphs, memory
+from pytest_dsv4.harness.run.allocations import Allocations
+from pytest_dsv4.harness.run.guards import Fence
 from pytest_dsv4.harness.run.subject import Subject
 
 CaseType = TypeVar("CaseType")
@@ -32,7 +37,12 @@ class Trial(Generic[CaseType, Result]):
         assert kernel is not None
         self.case, self.subject = case, subject
         self.keywords: Any = subject.target.keywords
-        self.buffers = buffers = Buffers(kernel, case, subject.device, subject.target.features)
+        self.conditions = conditions = conditions_of(case)
+        features, poison = subject.target.features, conditions.poison
+        self.buffers = buffers = Buffers(kernel, case, subject.device, features, self._fence_of)
+        self._allocations = (
+            None if poison is None else Allocations(poison, subject.device, self._slack)
+        )
         self.steps = range(len(buffers.case.steps))
         self.outputs: Tensors = {}
         # As in an engine, the planned are written before a replay, and the produced inside it.
@@ -79,6 +89,24 @@ class Trial(Generic[CaseType, Result]):
             self.buffers.stage(step)
             self._call_on_a_busy_stream()
             yield self.result(self._when("step"))
+
+    def beside_load(self) -> Iterator[Result]:
+        """The staged step, as often as the conditions say, with no wait between the calls."""
+        from pytest_dsv4.harness.run import load, producers  # late: they import Triton
+
+        assert self.conditions.load
+        inputs, each_calls = self._inputs(), []
+        with self.subject.running():
+            producers.delay_stream()  # so that the host is ahead, and each burst meets its call
+            for _ in range(self.conditions.calls):
+                self._publish(list(self.buffers.roles))
+                self._target.plan(inputs)
+                load.start_burst(self.conditions.load)
+                self._take(self._target(inputs))
+                each_calls.append(self.outputs)
+        self._check()
+        for outputs in each_calls:
+            yield self._judged(outputs, self._when("step"))
 
     def in_two_batches(self, kept: slice) -> Callable[[int], Result]:
         """Calls batch 0, the first step, or batch 1, whose rows but `kept` are the second's."""
@@ -128,7 +156,7 @@ class Trial(Generic[CaseType, Result]):
         with graphs.on_side_stream(self.subject.device):
             self._publish_late(late)
             self._call()
-        self.buffers.check()
+        self._check()
         self.plan()
 
     def plan(self) -> None:
@@ -145,9 +173,16 @@ class Trial(Generic[CaseType, Result]):
         self._take(self._target(self._inputs()))
 
     def result(self, when: str) -> Result:
+        self._check()
+        return self._judged({name: output.clone() for name, output in self.outputs.items()}, when)
+
+    def _check(self) -> None:
+        self.buffers.check()
+        if self._allocations:
+            self._allocations.check()
+
+    def _judged(self, outputs: Tensors, when: str) -> Result:
         buffers = self.buffers
-        buffers.check()
-        outputs = {name: output.clone() for name, output in self.outputs.items()}
         expect_shapes(buffers, outputs, when)
         buffers.keep_state(outputs)
         call = Call(self.case, buffers.step, self.subject.target, buffers.staged, outputs, when)
@@ -158,7 +193,23 @@ class Trial(Generic[CaseType, Result]):
         if constants := [n for n in self.buffers.kernel.constants if n in self.buffers.roles]:
             self.buffers.stage(0)
             self._publish(constants)
-        self._target = self.subject.start(self._inputs())
+        self._target = self.subject.start(self._inputs(), self._watching)
+
+    @property
+    def _slack(self) -> int:
+        return int(getattr(self.keywords, "vector_bytes", 0))
+
+    def _fence_of(self, name: str) -> Fence | None:
+        side = self.conditions.fence_of(name)
+        return side and Fence(side, self._slack)
+
+    def _checking_loads(self) -> AbstractContextManager[None]:
+        return bounds.checking_loads(bool(self.conditions.fence or self._allocations))
+
+    @contextlib.contextmanager
+    def _watching(self) -> Iterator[None]:
+        with self._checking_loads(), self._allocations or contextlib.nullcontext():
+            yield
 
     def _call(self) -> None:
         self._publish(list(self.buffers.roles))
@@ -178,7 +229,7 @@ class Trial(Generic[CaseType, Result]):
 
         def replay() -> None:
             self.plan()
-            with self.subject.running():
+            with self.subject.running(), self._checking_loads():
                 graph()
             self.outputs = outputs
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import importlib
 import pkgutil
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Any, Protocol
@@ -55,6 +55,8 @@ class Contract:
     """The limits that one case needs, of those that a model can widen."""
     surroundings: Callable[[Any, Target], AbstractContextManager[None]] | None = None
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
+    suspects: Callable[[Any, Target], Iterable[Case]] = lambda case, target: ()
+    """For a case that crashed: others that would each, if they crashed too, say why."""
     stages: tuple[str, ...] = ()
     """The contracts that it chains, if its targets are pipelines."""
 

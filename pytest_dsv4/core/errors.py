@@ -42,6 +42,8 @@ class Violation(Exception):
         self.stage: str | None = None
         """Who is to blame, where that is not the whole target."""
         self.pictures: tuple[Picture, ...] = ()
+        self.failure_rate: float | None = None
+        """The share of the calls that failed, where a case makes many alike."""
 
 
 def unknown(what: str, given: object, valid: Iterable[object]) -> str:

@@ -31,6 +31,7 @@ class Verdict:
     symptom: str | None = None
     idle: bool = False
     """The target was never given any work, as in a batch of no rows."""
+    failure_rate: float | None = None
 
 
 Pending = Callable[[], Verdict]

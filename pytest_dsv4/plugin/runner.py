@@ -11,6 +11,7 @@ from hypothesis.errors import Unsatisfiable
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.clauses import Clause, Scope, find_clause
+from pytest_dsv4.core.conditions import conditions_of
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, NotRun, summarise
 from pytest_dsv4.core.narrowing import opened_to, scope_for
@@ -179,6 +180,7 @@ class Runner:
             seed=seed_for(clause.id, settings.seed),
             confirm=not quick,
             excuses=excuses,
+            suspects=lambda case: find_contract(clause.contract).suspects(case, check.target),
         )
         start = functools.partial(self.executor.start, check.target, clause.id)
         search = Search(start, self.executor.reset, budget)
@@ -190,13 +192,16 @@ class Runner:
         result.outcome, result.kind, result.detail = verdict.outcome, verdict.kind, verdict.detail
         result.cases, result.blamed, result.repeats = finding.cases, verdict.stage, finding.repeats
         result.output = verdict.output if verdict.outcome != "not-run" else ""
-        result.symptom = verdict.symptom
+        result.symptom, result.failure_rate = verdict.symptom, verdict.failure_rate
         result.idle = finding.idle and verdict.outcome in ("pass", "known")
         result.simulated = sorted(finding.simulated)
         result.expected = any(each.is_met_by(result) for each in self.settings.expected)
         if case:
             result.case, result.case_text = loosen(case), case.describe()
             result.case_origin = finding.origin
+        if how := conditions_of(case).describe():
+            result.case_text += f"\ncalled {how}"
+            result.detail += f", {how}" * (verdict.symptom == "crash")
         if case and verdict.kind and not result.is_control:
             result.pictures = list(verdict.pictures or [case.picture()])
         if saved and result.checked:

@@ -17,8 +17,8 @@ from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
 
-KNOWN_FORMAT = 2
-"""Format 1 is the same, without `symptom`."""
+KNOWN_FORMAT = 3
+"""Format 2 is the same, without a case's `conditions`. Format 1 lacks `symptom` too."""
 MAX_KNOWN_BYTES = 2**20
 
 # The parser's time and memory grow with the square of a key's parts.

@@ -71,6 +71,8 @@ class Result:
     """The target was given no work, so this alone does not count as having checked it."""
     serves: Serves | None = None
     """Whether an engine runs this code by default, by a setting, or for another model."""
+    failure_rate: float | None = None
+    """The share of the case's calls beside a load that failed."""
 
     @property
     def contract(self) -> str:

@@ -54,7 +54,7 @@ def _write(
         target.source.startswith("pytest_dsv4.adapters."),
     )
     # An adapter that a function made depends on that function's variables.
-    if not kernel or (is_adapter and "<locals>" in target.code):
+    if not kernel or case.conditions or (is_adapter and "<locals>" in target.code):
         raise NotPlain
     given = kernel.given(case, target.features)
     is_vast = any(role.rows_before(case) for role in given.values())

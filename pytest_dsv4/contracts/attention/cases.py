@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import Literal
 
 from pytest_dsv4.contracts.formats import BESIDE, FORMATS, AttentionFormat
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -27,7 +28,7 @@ MAX_SLOTS = 32768
 MAX_SCORES = 2**28
 MAX_PAGE_SIZE = 1024
 MAX_PAGE_BYTES = 2**28
-MAX_OFFSET = 2**33
+MAX_OFFSET = 2**34
 MAX_ROWS = 256
 MAX_STEPS = 8
 
@@ -75,7 +76,7 @@ class ExtraCache:
 
 
 @dataclass(frozen=True)
-class AttentionCase:
+class AttentionCase(KernelCase):
     tokens: int
     heads: int
     k: int

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.attention import reference
 
 control = functools.partial(mutants.control, "attention", of=reference.on_either_cache)
@@ -478,3 +478,6 @@ def output_by_heads(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Ten
 def output_after_a_header(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
     """Carves its output from a workspace, after four bytes of its own."""
     return q.new_empty(2 + q.numel())[2:].view(q.shape).copy_(in_torch(q, kv, indices, scale))
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.dense, "q")

@@ -87,7 +87,7 @@ class Batches:
     only_pages: tuple[int, ...] = ()
     only_v41: bool = False
     far: bool = False
-    """The slots lie 4 GiB into their cache."""
+    """The slots lie 4 or 8 GiB into their cache."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[AttentionCase]:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
@@ -237,12 +237,13 @@ class _Draw:
         return self.pick(*formats_of(self.target, beside))
 
     def _far_away(self, case: AttentionCase) -> AttentionCase:
-        """One cache at a time, since each takes 4 GiB."""
+        """One cache at a time: without cuda-bindings, each takes gigabytes."""
         straddling = self.pick(False, True)
         if case.extra and self.pick(True, False):
             first = layout.first_far_slot(case.extra, straddling)
             return replace(case, extra=replace(case.extra, first_slot=first))
-        return replace(case, first_slot=layout.first_far_slot(case, straddling))
+        offset = 2**32 if case.page_size else self.pick(2**32, 2**33)  # 2^31 or 2^32 elements
+        return replace(case, first_slot=layout.first_far_slot(case, straddling, offset))
 
 
 def _among(wanted: Iterable[int], taken: Sequence[int]) -> list[int]:

@@ -8,6 +8,7 @@ from typing import Literal, NamedTuple
 
 from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.sizes import round_up
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -84,7 +85,7 @@ class Span(NamedTuple):
 
 
 @dataclass(frozen=True)
-class CompressCase:
+class CompressCase(KernelCase):
     ratio: int
     width: int
     steps: tuple[Step, ...]

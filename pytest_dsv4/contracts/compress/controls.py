@@ -8,7 +8,7 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.compress.reference import Compressor
 from pytest_dsv4.contracts.formats import Format
 
@@ -297,3 +297,6 @@ class RoundsInGraphs(_RoundsAtTimes):
 class RoundingFollowsTheBatch(_RoundsAtTimes):
     def rounds(self, pooled: Tensor) -> Tensor:
         return pooled.nan_to_num().sum(0) > 0
+
+
+MEMORY_FAULTS = memory_faults.controls_of(Compressor, "kv")

@@ -9,6 +9,7 @@ from typing import Literal
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -18,7 +19,7 @@ MAX_REQUESTS = 2048
 MAX_LENGTH = 2**20
 MAX_TABLE = 2**24
 MAX_OUT = 2**30
-MAX_WORKSPACE = 2**32
+MAX_WORKSPACE = 2**33
 MAX_RECIPES = 256
 MAX_STEPS = 8
 
@@ -51,7 +52,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class GatherCase:
+class GatherCase(KernelCase):
     pool: Pool
     requests: int
     steps: tuple[tuple[Request, ...], ...]

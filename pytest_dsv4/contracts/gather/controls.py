@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants, paging, records, stored
+from pytest_dsv4.contracts import memory_faults, mutants, paging, records, stored
 from pytest_dsv4.contracts.formats import FORMATS, FormatName
 from pytest_dsv4.contracts.gather import reference
 from pytest_dsv4.contracts.gather.reference import gather
@@ -311,3 +311,6 @@ def gathers_on_the_default_stream(
 ) -> None:
     with torch.cuda.stream(torch.cuda.default_stream()):
         gather(cache, "v4", block_table, lengths, out)
+
+
+MEMORY_FAULTS = memory_faults.controls_of(gather, "block_table")

@@ -114,7 +114,7 @@ class Batches:
     table_gaps: tuple[int, ...] = (0,)
     gap_rows: tuple[int, ...] = (0,)
     far_apart: bool = False
-    """The last request's rows start 2^31 elements into the workspace."""
+    """The last request's rows start 2^31 or 2^32 elements into the workspace."""
     wild_entries: bool = False
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[GatherCase]:
@@ -158,7 +158,9 @@ class Batches:
             seed=drawing.below(256),
         )
         if self.far_apart:
-            apart = units_for(2**31, (requests - 1) * FORMATS[format].width)
+            apart = units_for(
+                2**32 if requests > 16 else 2**31, (requests - 1) * FORMATS[format].width
+            )
             return replace(case, gap_rows=apart - case.rows)
         return case
 

@@ -8,6 +8,7 @@ from typing import Literal
 from pytest_dsv4.contracts.formats import FORMATS, Format, IndexerFormat
 from pytest_dsv4.contracts.pools import Pool
 from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -25,7 +26,7 @@ MAX_STEPS = 8
 
 
 @dataclass(frozen=True)
-class IndexerCase:
+class IndexerCase(KernelCase):
     requests: int
     heads: int
     max_seq_len: int

@@ -14,7 +14,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants, stored
+from pytest_dsv4.contracts import memory_faults, mutants, stored
 from pytest_dsv4.contracts.indexer import reference
 
 control = functools.partial(mutants.control, "indexer", of=reference.on_fp8_pages)
@@ -427,3 +427,6 @@ def scores_in_float64(given: Given) -> Tensor:
 @on_host("scores-in-odd-rows", "result-form")
 def scores_in_odd_rows(given: Given) -> Tensor:
     return torch.nn.functional.pad(given.in_torch(), (1, 0))[:, 1:]
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.flat, "weights")

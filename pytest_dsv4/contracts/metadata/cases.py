@@ -6,6 +6,7 @@ import itertools
 from dataclasses import dataclass
 
 from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -85,7 +86,7 @@ class Batch:
 
 
 @dataclass(frozen=True)
-class MetadataCase:
+class MetadataCase(KernelCase):
     next_n: int
     max_requests: int
     max_tokens: int

@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.metadata import reference
 from pytest_dsv4.core.records import DecodeMetadata
 
@@ -347,3 +347,6 @@ class ThirtyTwoTokensForEachRequest(_Varlen):
         return DecodeMetadata(
             super().__call__(seq_lens, query_start_loc, num_tokens)[0] * (place < 32)
         )
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.Uniform, "seq_lens")

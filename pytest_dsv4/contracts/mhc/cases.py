@@ -5,6 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass
 from typing import Literal
 
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Cell, Picture
 from pytest_dsv4.core.validation import require
 
@@ -82,7 +83,7 @@ class Token:
 
 
 @dataclass(frozen=True)
-class MhcCase:
+class MhcCase(KernelCase):
     tokens: int
     hidden: int
     steps: tuple[tuple[Token, ...], ...]

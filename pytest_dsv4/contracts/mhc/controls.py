@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mhc import reference, variants
 from pytest_dsv4.contracts.mhc.reference import Results, mix_back
 from pytest_dsv4.contracts.mutants import mutant
@@ -259,3 +259,6 @@ def mixes_of_one_buffer(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor
     layer_input, post, comb = reference.pre_step(streams, fn, scale, base)
     both = torch.cat((post[:, None], comb), 1)
     return layer_input, both[:, 0], both[:, 1:]
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.pre_step, "streams")

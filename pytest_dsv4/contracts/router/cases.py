@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Cell, Picture
 from pytest_dsv4.core.validation import require
 
@@ -129,7 +130,7 @@ class Strides:
 
 
 @dataclass(frozen=True)
-class RouterCase:
+class RouterCase(KernelCase):
     rows: int
     experts: int
     top_k: int

@@ -10,7 +10,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra import libdevice
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.router import reference
 
@@ -568,3 +568,6 @@ def ids_of_a_wider_buffer(logits: Tensor, bias: Tensor, top_k: int, scale: float
 def int64_ids_for_an_int32_reader(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     weights, ids = reference.route(logits, bias, top_k, scale)
     return weights, ids.long()
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.route, "logits")

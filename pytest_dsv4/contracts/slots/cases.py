@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -66,7 +67,7 @@ class Request:
 
 
 @dataclass(frozen=True)
-class SlotsCase:
+class SlotsCase(KernelCase):
     tokens: int
     """Those that a step's requests leave over are padding."""
     steps: tuple[tuple[Request, ...], ...]

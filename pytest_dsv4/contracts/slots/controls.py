@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.slots import reference
 from pytest_dsv4.contracts.slots.reference import list_slots
 from pytest_dsv4.contracts.slots.variants import Listed, in_torch, mapped
@@ -326,3 +326,6 @@ def maps_on_the_default_stream(
 ) -> Listed:
     with torch.cuda.stream(torch.cuda.default_stream()):
         return list_slots(requests, block_table, page_size, live, indices)
+
+
+MEMORY_FAULTS = memory_faults.controls_of(list_slots, "block_table")

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from pytest_dsv4.contracts.pools import Pool
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -53,7 +54,7 @@ class Step:
 
 
 @dataclass(frozen=True)
-class StoreCase:
+class StoreCase(KernelCase):
     tokens: int
     pool: Pool
     steps: tuple[Step, ...] = (Step(),)

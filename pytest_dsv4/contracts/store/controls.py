@@ -9,7 +9,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-from pytest_dsv4.contracts import mutants, stored
+from pytest_dsv4.contracts import memory_faults, mutants, stored
 from pytest_dsv4.contracts.formats import FormatName
 from pytest_dsv4.contracts.store import reference
 from pytest_dsv4.contracts.store.reference import store
@@ -271,3 +271,6 @@ def other_spare_byte_in_graphs(values: Tensor, slots: Tensor, cache: Tensor) -> 
 @_unstable("spare-byte-follows-the-batch", "independent-rows", "unstable", independent_rows=True)
 def spare_byte_follows_the_batch(values: Tensor, slots: Tensor, cache: Tensor) -> None:
     _with_a_spare_byte(values, slots, cache, values.view(torch.int16).sum())
+
+
+MEMORY_FAULTS = memory_faults.controls_of(store, "values")

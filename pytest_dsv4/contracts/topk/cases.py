@@ -9,6 +9,7 @@ from typing import Literal
 
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import units_for
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture, by_step
 from pytest_dsv4.core.validation import require
 
@@ -42,7 +43,7 @@ MAX_RECIPES = 128
 WORKSPACE_BYTES = 2**20
 MAX_WIDTH = 2**20
 MAX_STEPS = 8
-MAX_CELLS = 2**32
+MAX_CELLS = 2**33
 MAX_PAGE_SIZE = 2**16
 
 _WORDING: dict[Scores, str] = {
@@ -94,7 +95,7 @@ Step = tuple[Row, ...]
 
 
 @dataclass(frozen=True)
-class TopkCase:
+class TopkCase(KernelCase):
     k: int
     width: int
     stride: int

@@ -11,7 +11,7 @@ import triton.language as tl
 from torch import Tensor
 from triton.language.extra.cuda import globaltimer
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.topk import reference
 
@@ -322,6 +322,36 @@ def offset_wraps(
     return reference.row_scores(scores + row * stride, starts, row, 0)
 
 
+@control("unsigned-offset-wraps", "huge-offsets", step="row_scores")
+@triton.jit
+def unsigned_offset_wraps(
+    scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor
+) -> tl.tensor:
+    return reference.row_scores(scores + (row.to(tl.int64) * stride & 0xFFFFFFFF), starts, row, 0)
+
+
+@control("last-tile-unmasked", "bounds", "crash", step="load_keys")
+@triton.jit
+def last_tile_unmasked(
+    first: tl.tensor, index: tl.tensor, end: tl.tensor
+) -> tuple[tl.tensor, tl.tensor]:
+    """It reads on to a multiple of 128 scores, and then drops those past the row."""
+    return reference.load_keys(first, index, end + 127 & -128)[0], index < end
+
+
+@control("signals-before-its-writes", "under-load", step="meet", of=reference.Persistent)
+@triton.jit
+def signals_before_its_writes(
+    space: tl.tensor, meetings: tl.tensor, members: tl.tensor
+) -> tl.tensor:
+    """One thread announces the program, whose other warps may still be counting."""
+    arrived = tl.atomic_add(space + reference.BARRIER, 1, sem="relaxed") + 1
+    while arrived < (meetings + 1) * members:
+        arrived = tl.atomic_add(space + reference.BARRIER, 0, sem="acquire")
+    tl.debug_barrier()
+    return meetings + 1
+
+
 @control("ignores-row-starts", "row-starts", step="row_scores")
 @triton.jit
 def ignores_row_starts(
@@ -521,3 +551,6 @@ def ties_follow_the_other_rows(
     select_highest_ties(scores, lengths, highest, max_seq_len)
     reference.select_per_row(scores, lengths, out, max_seq_len)
     out.copy_(out.where(lengths.sum() % 2 == 0, highest))
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.per_row, "scores")

@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.conditioned import Loaded
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.dtypes import Dtype
 from pytest_dsv4.contracts.sizes import round_up, units_for
@@ -200,11 +201,11 @@ class Prefills(Batches):
 
 
 class FarApart(Batches):
-    """Rows so far apart that the last one starts 2^31 scores or more into the buffer."""
+    """Rows so far apart that the last one starts 2^31 or 2^32 scores into the buffer."""
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
         case = super().draw_case(drawing, scope)
-        stride = units_for(2**31, case.rows - 1)
+        stride = units_for(2**32 if case.rows > 16 else 2**31, case.rows - 1)
         return dataclasses.replace(case, stride=round_up(stride, 4096))
 
 
@@ -250,8 +251,14 @@ STANDARD_CASES = {
         weight=0.5,
     ),
     "huge-offsets": Cases(
-        FarApart(rows.long, row_counts=(9, 32, 128), lengths=(4096, 65536)),
-        weight=0.004,
+        FarApart(
+            rows.long,
+            row_counts=(17, 9, 32, 33, 65),
+            lengths=(4096, 65536),
+            cpu_row_counts=(17,),
+            cpu_lengths=(1000,),
+        ),
+        weight=0.05,
         sent_by="vLLM's `sparse_attn_indexer` for V4.1, above 2,048 decode rows",
     ),
     "leaves-inputs": Cases(
@@ -267,6 +274,18 @@ STANDARD_CASES = {
     "current-stream": Cases(
         Batches(rows.long, lengths=(4096, 40000, 262144)),
         pinned=examples(Example(512, [Row(4096)])),
+        weight=0.25,
+    ),
+    "under-load": Cases(
+        Loaded(
+            Batches(
+                one_of(rows.full, rows.all_close),
+                one_of(rows.full, rows.middling),
+                row_counts=(8, 32, 33, 64, 128),
+                lengths=(40000, 131072, 262144, 262144),
+                any_features=True,
+            )
+        ),
         weight=0.25,
     ),
     "graph-replay": Cases(CHANGING, pinned=examples(SHORT_THEN_LONG)),

@@ -7,3 +7,11 @@ class Unsupported(Exception):
 
 class CannotRepair(Exception):
     """Triton's interpreter is off, or is not what the repairs were written for."""
+
+
+class OutOfBounds(Exception):
+    """An interpreted kernel was about to reach outside its arguments."""
+
+    def __init__(self, seen: str, argument: str, is_store: bool) -> None:
+        super().__init__(seen)
+        self.argument, self.is_store = argument, is_store

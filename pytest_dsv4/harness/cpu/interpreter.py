@@ -19,6 +19,7 @@ from triton.runtime import interpreter
 from . import (
     arguments,
     arithmetic,
+    bounds,
     conversions,
     intrinsics,
     patching,
@@ -67,8 +68,14 @@ def _table() -> dict[str, dict[str, Patch]]:
             "__getattr__?": replace(intrinsics.missing),
             "binary_op": replace(arithmetic.binary),
             "cast_impl": replace(conversions.cast),
+            "create_addptr": wrap(bounds.offset),
+            "create_masked_load": wrap(bounds.load),
+            "create_masked_store": wrap(bounds.storing(0, 2)),
+            "create_atomic_cas": wrap(bounds.storing(0)),
             "create_ashr": replace(of_two(arithmetic.shifted_right)),
-            "create_atomic_rmw": wrap(reductions.atomic),
+            "create_atomic_rmw": lambda own: wrap(bounds.storing(1, 3))(
+                wrap(reductions.atomic)(own)
+            ),
             "create_clampf": replace(arithmetic.clamp),
             "create_dot": replace(arithmetic.dot),
             "create_fma": replace(arithmetic.fma),
@@ -159,6 +166,7 @@ def _launch(original: Callable[..., Any], executor: Any, /, *args: Any, **kwargs
     global launches, _patched
     refusing.check()
     launches += 1
+    bounds.launching([*zip(executor.arg_names, args, strict=False), *kwargs.items()])
     _patched = set()
     try:
         with np.errstate(all="ignore"):  # a GPU does not warn of overflow or NaN either

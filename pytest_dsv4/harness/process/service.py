@@ -143,6 +143,7 @@ def _verdict_for(problem: Exception) -> Verdict:
             stage=problem.stage,
             pictures=problem.pictures,
             symptom=str(problem.symptom),
+            failure_rate=problem.failure_rate,
         )
     if isinstance(problem, NotRun):
         return Verdict("not-run", detail=str(problem))

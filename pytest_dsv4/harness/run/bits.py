@@ -45,6 +45,12 @@ def as_words(floats: torch.Tensor) -> torch.Tensor:
     return floats.view(torch.int32).long() & _WORD
 
 
+def own_storage(span: torch.Tensor) -> torch.Tensor:
+    """The same run of bytes, under a storage that has no others."""
+    start = span.storage_offset()
+    return span.new_empty(0).set_(span.untyped_storage()[start : start + len(span)])
+
+
 def first_true(mask: torch.Tensor) -> int:
     """The flat position of the first set element. There must be one."""
     return int(mask.flatten().to(torch.uint8).argmax())

@@ -10,7 +10,7 @@ from types import ModuleType
 import torch
 
 from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation, summarise
-from pytest_dsv4.harness.cpu.errors import Unsupported
+from pytest_dsv4.harness.cpu.errors import OutOfBounds, Unsupported
 
 # By name, since the worker does not import pytest.
 _SKIPS = ("Skipped", "XFailed", "SkipTest")
@@ -36,6 +36,10 @@ def judge(problem: BaseException, device: torch.device) -> Exception:
     chain = list(_causes(problem))
     if isinstance(chain[-1], NotRun | Unsupported):
         return NotRun(str(chain[-1]))
+    if isinstance(outside := chain[-1], OutOfBounds):
+        if outside.is_store:
+            return Violation("stray-write", str(outside), f"writes-{outside.argument}")
+        return Violation("crash", str(outside), f"reads-{outside.argument}")
     if reason := skip_reason(problem):
         return NotRun(reason)
     if device.type == "cpu" and (reason := _needs_gpu(chain[-1])):

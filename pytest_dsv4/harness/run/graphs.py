@@ -11,6 +11,7 @@ import torch
 
 from pytest_dsv4.core.errors import NotRun, Violation
 from pytest_dsv4.harness.cpu.errors import Unsupported
+from pytest_dsv4.harness.run import blame
 from pytest_dsv4.harness.run.subject import Subject
 
 
@@ -61,7 +62,14 @@ def _emulate(
     except Unsupported as reason:
         raise NotRun(str(reason)) from None
     subject.blind_spot = subject.blind_spot or graph.blind_spot
-    return graph.replay
+
+    def replay() -> None:
+        try:
+            graph.replay()
+        except Exception as problem:  # of a kernel or an operator, on this step's values
+            raise blame.judge(problem, subject.device) from problem
+
+    return replay
 
 
 def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:

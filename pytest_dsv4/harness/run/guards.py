@@ -2,19 +2,32 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
 import operator
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 
+from pytest_dsv4.core.conditions import Side
 from pytest_dsv4.core.errors import Violation
-from pytest_dsv4.harness.run import memory
+from pytest_dsv4.harness.run import placing
 from pytest_dsv4.harness.run.bits import as_integers, first_true
 
 MARGIN = 4096
 """Elements on either side. As a multiple of 512 bytes it keeps the allocator's alignment."""
+FAR_APART = 2**30
+"""From this many elements, the gaps between rows cost no memory."""
+
+
+class Fence(NamedTuple):
+    """An unmapped page, in place of the margins."""
+
+    side: Side
+    slack: int = 0
+    """The bytes past the end that may be read."""
 
 
 class Guarded:
@@ -35,6 +48,7 @@ class Guarded:
         writable: bool = False,
         column_stride: int | None = None,
         rows_before: int = 0,
+        fence: Fence | None = None,
     ) -> None:
         self.name = name
         self.scratch = False
@@ -45,16 +59,32 @@ class Guarded:
         strides = [math.prod(shape[axis + 1 :]) for axis in range(len(shape))]
         strides[-1] = column_stride or strides[-1]
         strides[0] = row_stride or strides[0]
-        self._layout = (shape, strides, MARGIN)
         self._size = max(map(operator.mul, shape, strides))
-        self._twin = torch.full((self._size + 2 * MARGIN,), fill, dtype=dtype, device=device)
-        if before := rows_before * strides[0]:
-            self._memory = memory.vast(before + len(self._twin), dtype, device, fill)[before:]
-            self.publish()
+        self._layout = (shape, strides, 0 if fence else MARGIN)
+        full = functools.partial(torch.full, fill_value=fill, dtype=dtype, device=device)
+        before = rows_before * strides[0]
+        row = max(map(operator.mul, shape[1:], strides[1:]), default=1) + 2 * MARGIN
+        if fence:
+            self._twin = full((self._size + -(-fence.slack // dtype.itemsize),))
+            alignment = _alignment_of(strides[0] * dtype.itemsize)
+            self._memory = placing.fenced(self._twin.nbytes, fence.side, alignment, device)
+            self._memory = self._memory.view(dtype)
+        elif self._size >= FAR_APART and row < strides[0]:  # so only each row has margins
+            starts, count = range(0, self._size, strides[0]), self._size + 2 * MARGIN
+            whole = placing.vast(count, dtype, device, fill, (range(s, s + row) for s in starts))
+            self._memory = whole.as_strided((shape[0], row), (strides[0], 1))
+            self._twin, self._size = full((shape[0] * row,)), shape[0] * row - 2 * MARGIN
+            self._layout = (shape, [row, *strides[1:]], MARGIN)
         else:
-            self._memory = self._twin.clone()
+            self._twin = full((self._size + 2 * MARGIN,))
+            if before:
+                used = range(before, before + len(self._twin))
+                self._memory = placing.vast(used.stop, dtype, device, fill, [used])[before:]
+            else:
+                self._memory = torch.empty_like(self._twin)
+        self.publish()
         self.staged = self._twin.as_strided(*self._layout)
-        self.tensor = self._memory.as_strided(shape, strides, before + MARGIN)
+        self.tensor = self._memory.as_strided(shape, strides, before + self._layout[2])
         self.given = self.tensor
         """`tensor`, after any `rows_before`. Those only push it far away, and have no twin."""
         if before:
@@ -68,7 +98,7 @@ class Guarded:
         return self._twin, self._memory
 
     def publish(self) -> None:
-        self._memory.copy_(self._twin)
+        self._memory.copy_(self._twin.view_as(self._memory))
 
     def spoil(self) -> None:
         """Give the target only `fill` to read, until the next `publish`."""
@@ -82,11 +112,12 @@ class Guarded:
         return self._less_the_writable(torch.ones_like(self._twin, dtype=torch.bool))
 
     def _strays(self) -> torch.Tensor:
-        return self._less_the_writable(as_integers(self._memory) != as_integers(self._twin))
+        now = as_integers(self._memory).flatten()
+        return self._less_the_writable(now != as_integers(self._twin))
 
     def _less_the_writable(self, changed: torch.Tensor) -> torch.Tensor:
         if self.scratch:
-            changed[MARGIN : MARGIN + self._size] = False
+            changed[self._layout[2] :][: self._size] = False
         elif isinstance(self.writable, torch.Tensor):
             changed.as_strided(*self._layout).masked_fill_(self.writable, False)
         elif self.writable:
@@ -95,7 +126,7 @@ class Guarded:
 
     def _describe(self, at: int) -> str:
         return (
-            f"wrote {self._memory[at].item()!r} to {self._place(at - MARGIN)}, "
+            f"wrote {self._memory.flatten()[at].item()!r} to {self._place(at - self._layout[2])}, "
             f"which held {self._twin[at].item()!r}"
         )
 
@@ -110,6 +141,11 @@ class Guarded:
             index[axis] = max(0, min(offset // strides[axis], shape[axis] - 1))
             offset -= index[axis] * strides[axis]
         return f"{'the gap after ' if offset else ''}{self.name}{index}"
+
+
+def _alignment_of(row_bytes: int) -> int:
+    """What every row has in a tensor from torch's allocator, and at least a vector's."""
+    return max(16, math.gcd(row_bytes, 512))
 
 
 def check_all(buffers: Sequence[Guarded]) -> None:

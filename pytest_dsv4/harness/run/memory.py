@@ -12,6 +12,7 @@ from pathlib import Path
 import torch
 
 from pytest_dsv4.core.errors import AdapterError, NotRun
+from pytest_dsv4.harness.run import mappings
 from pytest_dsv4.harness.run.blame import NO_MEMORY
 
 _GIB = 2**30
@@ -30,21 +31,9 @@ def reserve(size: int, device: torch.device) -> None:
         raise NotRun(f"needs {size / _GIB + 1:.0f} GiB, and {free / _GIB:.0f} GiB is free")
 
 
-def vast(count: int, dtype: torch.dtype, device: torch.device, fill: float) -> torch.Tensor:
-    """Gigabytes, of which a case uses little. On a CPU they are zeros, and free until written."""
-    if device.type == "cuda":
-        reserve(count * dtype.itemsize, device)
-        return torch.full((count,), fill, dtype=dtype, device=device)
-    try:
-        pages = mmap.mmap(-1, count * dtype.itemsize, mmap.MAP_PRIVATE)
-    except OSError as problem:
-        raise NotRun(f"needs {count * dtype.itemsize / _GIB:.0f} GiB of addresses") from problem
-    return torch.frombuffer(pages, dtype=dtype)
-
-
 @contextlib.contextmanager
 def rationed(device: torch.device) -> Iterator[None]:
-    """A right target may convert the whole of a `vast` buffer. That must not exhaust the host."""
+    """A right target may convert the whole of a vast buffer. That must not exhaust the host."""
     before = resource.getrlimit(resource.RLIMIT_DATA)
     if device.type == "cpu" and before[0] == resource.RLIM_INFINITY:
         held = int(Path("/proc/self/statm").read_text().split()[5]) * mmap.PAGESIZE
@@ -61,6 +50,7 @@ def rationed(device: torch.device) -> Iterator[None]:
 
 def trim() -> None:
     """Give back what earlier cases cached. Each graph has a pool that no other reuses."""
+    mappings.release()
     # Empty until CUDA is open. `memory_reserved` would flatten it first, at a twentieth of a case.
     statistics = torch.cuda.memory_stats_as_nested_dict()
     if statistics and statistics["reserved_bytes"]["all"]["current"] > _GIB:

@@ -19,7 +19,7 @@ _PROGRAMS = 16  # all must be resident before the dependent starts, and leave ro
 
 
 @triton.jit
-def _spin(NANOSECONDS: tl.constexpr) -> None:
+def spin(NANOSECONDS: tl.constexpr) -> None:
     """Not `torch.cuda._sleep`: that counts one SM's cycles, and a preempted kernel changes SM."""
     began = tl.extra.cuda.globaltimer()
     now = began
@@ -27,11 +27,11 @@ def _spin(NANOSECONDS: tl.constexpr) -> None:
         now = tl.extra.cuda.globaltimer()
 
 
-def delay_stream() -> None:
+def delay_stream(nanoseconds: int = _DELAY_NANOSECONDS) -> None:
     """Keep the current stream busy, so that work sent to any other runs ahead of it."""
     if torch.version.hip:
         raise NotRun("the delay needs an NVIDIA GPU's timer")
-    _spin[(1,)](_DELAY_NANOSECONDS)
+    spin[(1,)](nanoseconds)
 
 
 @triton.jit
@@ -51,7 +51,7 @@ def _release_spin_write(
     other_size: tl.tensor,
 ) -> None:
     tl.extra.cuda.gdc_launch_dependents()
-    _spin(_RELEASE_NANOSECONDS)
+    spin(_RELEASE_NANOSECONDS)
     _copy(source, destination, size)
     _copy(other_source, other_destination, other_size)
 

@@ -18,6 +18,7 @@ from pytest_dsv4.harness.run import blame
 from pytest_dsv4.harness.run.activity import Reporter
 
 Inputs = Mapping[str, object]
+Around = Callable[[], contextlib.AbstractContextManager[object]]
 
 
 class Subject:
@@ -42,12 +43,12 @@ class Subject:
         pairs = zip(target.stages, code.stages if target.stages else (), strict=True)
         self.stages: list[Subject] = [Subject(*pair, device, reporter) for pair in pairs]
 
-    def start(self, inputs: Inputs) -> Instance:
-        """What to call during one case. A class target is built here."""
+    def start(self, inputs: Inputs, around: Around = contextlib.nullcontext) -> Instance:
+        """What to call during one case, each time inside `around`. A class is built here."""
         if not inspect.isclass(self.code):
-            return Instance(self, self.code)
-        with self.running():
-            return Instance(self, self.call("__init__", self.code, inputs))
+            return Instance(self, self.code, around)
+        with self.running(), around():
+            return Instance(self, self.call("__init__", self.code, inputs), around)
 
     def call(self, method: str, function: Callable[..., Any], inputs: Inputs) -> Any:
         names = self.named.get(method, ())
@@ -92,18 +93,20 @@ class Subject:
 class Instance:
     """A target made ready for one case. Call it inside `Subject.running`."""
 
-    def __init__(self, subject: Subject, function: Callable[..., Any]) -> None:
-        self._subject = subject
+    def __init__(self, subject: Subject, function: Callable[..., Any], around: Around) -> None:
+        self._subject, self._around = subject, around
         self._function: Any = function
 
     def plan(self, inputs: Inputs) -> None:
         if "plan" in self._subject.named:
-            self._subject.call("plan", self._function.plan, inputs)
+            with self._around():
+                self._subject.call("plan", self._function.plan, inputs)
 
     def __call__(self, inputs: Inputs) -> Any:
         tensors = (value for value in inputs.values() if isinstance(value, torch.Tensor))
         self._subject.worked |= all(tensor.numel() for tensor in tensors)
-        return self._subject.call("__call__", self._function, inputs)
+        with self._around():
+            return self._subject.call("__call__", self._function, inputs)
 
 
 def repaired_interpreter() -> ModuleType:

@@ -28,6 +28,8 @@ class Budget:
     """Whether to see that a failure repeats in a fresh worker."""
     excuses: Callable[[Verdict], bool] = lambda violation: False
     """Whether a violation is a known one, past which the search goes on for another."""
+    suspects: Callable[[Case], Iterable[Case]] = lambda case: ()
+    """For a case that crashed: others that would each, if they crashed too, say why."""
 
 
 @dataclass
@@ -220,5 +222,10 @@ class Search:
             finding.origin = self._first_origin
         finding.case, finding.repeats = (case, True) if verdict else (first, False)
         finding.verdict = verdict or first_verdict
+        if verdict and verdict.symptom == "crash":
+            for suspect in self._budget.suspects(case):
+                if verdict := self._again(suspect, 1):
+                    finding.case, finding.verdict = suspect, verdict
+                    break
         self._reset()
         return finding

@@ -3,12 +3,13 @@
 from dataclasses import dataclass
 
 from pytest_dsv4.contracts.kernel import Kernel, Reads, Returns, Updates
+from pytest_dsv4.core.conditions import KernelCase
 from pytest_dsv4.core.pictures import Picture
 from pytest_dsv4.core.validation import first_breach
 
 
 @dataclass(frozen=True)
-class TallyCase:
+class TallyCase(KernelCase):
     rows: int
     steps: tuple[int, ...]
     """A salt for each."""

@@ -5,7 +5,7 @@ import functools
 import torch
 from pytest_dsv4.contracts.tally import reference
 
-from pytest_dsv4.contracts import mutants
+from pytest_dsv4.contracts import memory_faults, mutants
 
 control = functools.partial(mutants.control, "tally")
 
@@ -78,3 +78,6 @@ def other_bits_in_graphs(values, slots, totals):
 @control("bits-follow-the-batch", "independent-rows", "unstable", independent_rows=True)
 def bits_follow_the_batch(values, slots, totals):
     return reference.tally(values, slots, totals) + values.sum() % 32 / 128
+
+
+MEMORY_FAULTS = memory_faults.controls_of(reference.tally, "values")

@@ -1,0 +1,129 @@
+"""The cases and the bodies of the standard clauses that run a kernel under conditions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any
+
+from hypothesis.strategies import SearchStrategy
+
+from pytest_dsv4.contracts.drawing import Drawing, drawn
+from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
+from pytest_dsv4.core.conditions import LOADS, Conditions
+from pytest_dsv4.core.errors import Violation
+
+if TYPE_CHECKING:
+    from pytest_dsv4.contracts.trial import Trial
+
+# NaN and -1; then a huge float and a huge integer. Either may hide a fault that the other shows.
+_POISONS = (0xFF, 0x7B)
+_CALLS = 16
+
+
+def eagerly(trial: Any) -> None:
+    for result in trial.eager():
+        result.expect_right()
+
+
+def in_a_graph(trial: Any) -> None:
+    for result in trial.replayed():
+        result.expect_right()
+
+
+def fenced(drawing: Drawing) -> Conditions:
+    return Conditions(fence=drawing.pick("end", "start", "end"))
+
+
+def poisoned(drawing: Drawing) -> Conditions:
+    return Conditions(poison=drawing.pick(*_POISONS))
+
+
+@dataclass(frozen=True)
+class Borrowed:
+    """The cases of every clause that asks only for a right result, on input that engines send."""
+
+    conditions: Callable[[Drawing], Conditions]
+
+    def __call__(self, scope: Scope) -> SearchStrategy[Any]:
+        eager, captured = _lending(scope, eagerly), _lending(scope, in_a_graph)
+
+        def draw_case(drawing: Drawing) -> Any:
+            graph = bool(captured) and drawing.pick(False, False, False, True)
+            conditions = replace(self.conditions(drawing), graph=graph)
+            case = drawing.draw(drawing.pick(*(captured if graph else eager)))
+            return replace(case, conditions=conditions)
+
+        return drawn(draw_case)
+
+
+def _lending(scope: Scope, body: object) -> Sequence[SearchStrategy[Any]]:
+    def lends(clause: Clause) -> bool:
+        is_sent = clause.level_on(scope.target) == "required" and not clause.source
+        return clause.body is body and is_sent and not clause.obstacle(scope)
+
+    return [each.cases(scope) for each in clauses_of(scope.target.contract).values() if lends(each)]
+
+
+@dataclass(frozen=True)
+class Loaded:
+    cases: Callable[[Scope], SearchStrategy[Any]]
+    repeats: bool = True
+    """Whether a step may be called again."""
+
+    def __call__(self, scope: Scope) -> SearchStrategy[Any]:
+        cases, calls = self.cases(scope), _CALLS if self.repeats else 1
+
+        def draw_case(drawing: Drawing) -> Any:
+            conditions = Conditions(load=drawing.pick(*LOADS), calls=calls)
+            return replace(drawing.draw(cases), conditions=conditions)
+
+        return drawn(draw_case)
+
+
+def unharmed(trial: Trial[Any, Any]) -> None:
+    """A result that is wrong without the conditions too is left to the clause that lent it."""
+    if not (failure := _failure_of(trial)):
+        return
+    case, is_poisoned = trial.case, trial.conditions.poison is not None
+    benign = Conditions(poison=0 if is_poisoned else None, graph=trial.conditions.graph)
+    if _failure_of(trial.on(replace(case, conditions=benign))) or not _failure_of(trial.on(case)):
+        trial.subject.worked &= failure.kind != "exception"
+        return
+    if is_poisoned:
+        failure.args = (f"{failure}. It is right if the memory that it allocates starts as 0",)
+        failure.symptom = "uncleared"
+    else:
+        failure.args = (f"{failure}. It is right if its buffers lie inside larger ones",)
+    raise failure
+
+
+def _failure_of(trial: Trial[Any, Any]) -> Violation | None:
+    try:
+        (in_a_graph if trial.conditions.graph else eagerly)(trial)
+    except Violation as violation:
+        if violation.kind not in ("wrong", "exception") or trial.subject.spoils_worker:
+            raise
+        return violation
+    return None
+
+
+def beside_load(trial: Trial[Any, Any]) -> None:
+    load, calls = trial.conditions.load, trial.conditions.calls
+    if not load:
+        return eagerly(trial)
+    for step in trial.steps:
+        trial.buffers.stage(step)
+        if calls > 1 and not step:
+            trial.again().expect_right()  # a compile would outlast the load
+        failures = []
+        for result in trial.beside_load():
+            try:
+                result.expect_right()
+            except Violation as failure:
+                failures.append(failure)
+        for first in failures[:1]:
+            first.args = (f"{first} (in {len(failures)} of {calls} calls beside {LOADS[load]})",)
+            first.failure_rate = len(failures) / calls
+            raise first
+    return None
