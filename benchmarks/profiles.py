@@ -15,6 +15,7 @@ _UNDER_CONDITIONS = (
     ".under-load",
     ".huge-workspace",
     "topk.huge-offsets",
+    ".unsigned-offsets",
 )
 
 

@@ -359,7 +359,7 @@ STANDARD = standard_clauses(
             replace(WHOLE, plain=True, reaches=(8,)), weight=0.125, limits=[limits.returns_entries]
         ),
         "current-stream": Cases(SHORT, weight=0.05),
-        "under-load": Cases(Loaded(SHORT, repeats=False), weight=0.125),
+        "under-load": Cases(Loaded(SHORT, calls=1), weight=0.125),
         "graph-replay": Cases(SERVING, weight=0.5),
         "repeatable": Cases(
             SHORT,

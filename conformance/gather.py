@@ -62,8 +62,11 @@ STANDARD = standard_clauses(
         "graph-replay": Cases(
             Batches(short, ANY_REQUEST, steps=(2, 3)), weight=0.5, level="hardened"
         ),
+        "unsigned-offsets": Cases(
+            Batches(short, short, requests=(17,), cpu_requests=(17,), reach=2**32), weight=0.03
+        ),
         "huge-offsets": Cases(
-            Batches(short, short, requests=(17, 9), cpu_requests=(17,), far_apart=True),
+            Batches(short, short, requests=(9, 17), cpu_requests=(9,), reach=2**31),
             weight=0.05,
             name="huge-workspace",
             sent_by="vLLM's `get_prefill_chunk_plan` for V4.1, whose workspace passes 2^31 values",

@@ -13,7 +13,15 @@ from pytest_dsv4.contracts.topk.strategies import STANDARD_CASES
 TOY = Path(__file__).with_name("toy")
 ON_A_CPU = {
     *("leaves-inputs", "reused-buffers", "no-rows", "strides", "graph-replay"),
-    *("repeatable", "replay-bits", "independent-rows", "huge-offsets", "bounds", "own-memory"),
+    *(
+        "repeatable",
+        "replay-bits",
+        "independent-rows",
+        "huge-offsets",
+        "unsigned-offsets",
+        "bounds",
+        "own-memory",
+    ),
 }
 
 

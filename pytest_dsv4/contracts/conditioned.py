@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,11 +14,11 @@ from pytest_dsv4.core.conditions import LOADS, Conditions
 from pytest_dsv4.core.errors import Violation
 
 if TYPE_CHECKING:
+    from pytest_dsv4.contracts.oracles import Judged
     from pytest_dsv4.contracts.trial import Trial
 
 # NaN and -1; then a huge float and a huge integer. Either may hide a fault that the other shows.
 _POISONS = (0xFF, 0x7B)
-_CALLS = 16
 
 
 def eagerly(trial: Any) -> None:
@@ -68,14 +68,14 @@ def _lending(scope: Scope, body: object) -> Sequence[SearchStrategy[Any]]:
 @dataclass(frozen=True)
 class Loaded:
     cases: Callable[[Scope], SearchStrategy[Any]]
-    repeats: bool = True
-    """Whether a step may be called again."""
+    calls: int = 16
+    """Of each step. It must be 1 if a target keeps state from one to the next."""
 
     def __call__(self, scope: Scope) -> SearchStrategy[Any]:
-        cases, calls = self.cases(scope), _CALLS if self.repeats else 1
+        cases = self.cases(scope)
 
         def draw_case(drawing: Drawing) -> Any:
-            conditions = Conditions(load=drawing.pick(*LOADS), calls=calls)
+            conditions = Conditions(load=drawing.pick(*LOADS), calls=self.calls)
             return replace(drawing.draw(cases), conditions=conditions)
 
         return drawn(draw_case)
@@ -116,14 +116,22 @@ def beside_load(trial: Trial[Any, Any]) -> None:
         trial.buffers.stage(step)
         if calls > 1 and not step:
             trial.again().expect_right()  # a compile would outlast the load
-        failures = []
-        for result in trial.beside_load():
-            try:
-                result.expect_right()
-            except Violation as failure:
-                failures.append(failure)
+        failures = list(_failures_among(trial.beside_load()))
         for first in failures[:1]:
             first.args = (f"{first} (in {len(failures)} of {calls} calls beside {LOADS[load]})",)
             first.failure_rate = len(failures) / calls
             raise first
     return None
+
+
+def _failures_among(results: Iterable[Judged]) -> Iterator[Violation]:
+    """The oracle is spared each result whose summary is that of one it has passed."""
+    passed = None
+    for result in results:
+        summary = result.summary()
+        if summary is None or passed is None or not summary.equal(passed):
+            try:
+                result.expect_right()
+                passed = summary
+            except Violation as failure:
+                yield failure

@@ -43,6 +43,10 @@ class Judged(abc.ABC):
     @abc.abstractmethod
     def expect_right(self) -> None: ...
 
+    def summary(self) -> Tensor | None:
+        """If a step's results can be told apart cheaply: equal ones have the same verdict."""
+        return None
+
     def pictures(self, row: int) -> tuple[Picture, ...]:
         """Of one row, whose result may be anything."""
         return ()

@@ -190,8 +190,11 @@ def _implied_by(kernel: Kernel) -> dict[str, _Standard]:
         text = "The next kernel can read the result as it is: its dtype, layout and alignment."
         implied["result-form"] = _Standard(text, _in_a_usable_form, [_returning(formed)])
     if any(role.far_apart for role in roles.values()):
-        text = "Rows that start 2^31 or 2^32 elements into a buffer, or further, are right."
+        text = "Rows that start 2^31 elements or more into a buffer are right."
         implied["huge-offsets"] = _Standard(text, on_rationed_memory, (), [strided, rows_over(8)])
+        text = "Rows that start 2^32 elements or more into a buffer are right."
+        limits = [strided, rows_over(16)]
+        implied["unsigned-offsets"] = _Standard(text, on_rationed_memory, (), limits, "hardened")
     if not kernel.exact:
         text = "The same input gives the same result, in every bit."
         implied["repeatable"] = _Standard(text, _repeats, [repeatable], level="claimed")

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
 from typing import Any, Generic, TypeVar
@@ -40,9 +41,7 @@ class Trial(Generic[CaseType, Result]):
         self.conditions = conditions = conditions_of(case)
         features, poison = subject.target.features, conditions.poison
         self.buffers = buffers = Buffers(kernel, case, subject.device, features, self._fence_of)
-        self._allocations = (
-            None if poison is None else Allocations(poison, subject.device, self._slack)
-        )
+        self._allocations = Allocations(poison or 0, subject.device, self._slack)
         self.steps = range(len(buffers.case.steps))
         self.outputs: Tensors = {}
         # As in an engine, the planned are written before a replay, and the produced inside it.
@@ -96,10 +95,13 @@ class Trial(Generic[CaseType, Result]):
 
         assert self.conditions.load
         inputs, each_calls = self._inputs(), []
+        guarded = self.buffers.guarded.items()
+        changing = [name for name, each in guarded if each.scratch or each.writable is not False]
+        self._publish(list(self.buffers.roles))
         with self.subject.running():
             producers.delay_stream()  # so that the host is ahead, and each burst meets its call
             for _ in range(self.conditions.calls):
-                self._publish(list(self.buffers.roles))
+                self._publish(changing)
                 self._target.plan(inputs)
                 load.start_burst(self.conditions.load)
                 self._take(self._target(inputs))
@@ -178,8 +180,7 @@ class Trial(Generic[CaseType, Result]):
 
     def _check(self) -> None:
         self.buffers.check()
-        if self._allocations:
-            self._allocations.check()
+        self._allocations.check()
 
     def _judged(self, outputs: Tensors, when: str) -> Result:
         buffers = self.buffers
@@ -204,11 +205,13 @@ class Trial(Generic[CaseType, Result]):
         return side and Fence(side, self._slack)
 
     def _checking_loads(self) -> AbstractContextManager[None]:
-        return bounds.checking_loads(bool(self.conditions.fence or self._allocations))
+        conditions = self.conditions
+        return bounds.checking_loads(bool(conditions.fence) or conditions.poison is not None)
 
     @contextlib.contextmanager
     def _watching(self) -> Iterator[None]:
-        with self._checking_loads(), self._allocations or contextlib.nullcontext():
+        poisons = self.conditions.poison is not None
+        with self._checking_loads(), self._allocations if poisons else contextlib.nullcontext():
             yield
 
     def _call(self) -> None:
@@ -224,13 +227,16 @@ class Trial(Generic[CaseType, Result]):
         self.outputs = take_outputs(self.buffers, returned, self.subject.target.inputs)
 
     def _capture(self, late: Sequence[str]) -> Callable[[], None]:
-        graph = graphs.capture(self.subject, lambda: self.produce_and_call(late), self.on_device())
+        with self._allocations.captured() as note_replay:
+            work = functools.partial(self.produce_and_call, late)
+            graph = graphs.capture(self.subject, work, self.on_device())
         outputs = self.outputs
 
         def replay() -> None:
             self.plan()
             with self.subject.running(), self._checking_loads():
                 graph()
+            note_replay()
             self.outputs = outputs
 
         return replay

@@ -93,6 +93,8 @@ def test_a_relu_that_is_taken_out_shows_through_the_adapter(
 ):
     engine = release("vllm-0.35.0" if target.startswith("vllm") else "sglang-1.0.1")
     faulty = engine.edited(tmp_path, edit)
+    # vLLM would prefer a DeepGEMM that is installed beside it, which is not the edited one.
+    (tmp_path / "edited/deep_gemm.py").write_text("raise ImportError")
     faulty.environment["DG_JIT_CACHE_DIR"] = str(tmp_path / "compiled")
     chosen = (f"--dsv4-target={target}", "-k", "indexer.scores", "--dsv4-shrink-time=0")
     assert faulty.verdicts(device, *chosen)[target, "indexer.scores"]["kind"] == "wrong"

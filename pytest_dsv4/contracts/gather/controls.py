@@ -246,6 +246,14 @@ def workspace_offset_wraps(
     reference.store_rows(out, start & 0x7FFFFFFF, at, rows, live)
 
 
+@on_v4("unsigned-workspace-offset", "unsigned-offsets", "wrong", "stray-write", step="store_rows")
+@triton.jit
+def unsigned_workspace_offset(
+    out: tl.tensor, start: tl.tensor, at: tl.tensor, rows: tl.tensor, live: tl.tensor
+) -> None:
+    reference.store_rows(out, start - (start >> 32 << 32), at, rows, live)
+
+
 @control("ignores-the-offset", "offset", "stray-write")
 def ignores_the_offset(
     cache: Tensor, block_table: Tensor, lengths: Tensor, out: Tensor, offset: int

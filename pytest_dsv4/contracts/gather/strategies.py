@@ -113,8 +113,8 @@ class Batches:
     shared_pages: tuple[int, ...] = (0,)
     table_gaps: tuple[int, ...] = (0,)
     gap_rows: tuple[int, ...] = (0,)
-    far_apart: bool = False
-    """The last request's rows start 2^31 or 2^32 elements into the workspace."""
+    reach: int = 0
+    """The last request's rows start this many elements into the workspace."""
     wild_entries: bool = False
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[GatherCase]:
@@ -157,10 +157,8 @@ class Batches:
             gap_rows=pick(*self.gap_rows),
             seed=drawing.below(256),
         )
-        if self.far_apart:
-            apart = units_for(
-                2**32 if requests > 16 else 2**31, (requests - 1) * FORMATS[format].width
-            )
+        if self.reach:
+            apart = units_for(self.reach, (requests - 1) * FORMATS[format].width)
             return replace(case, gap_rows=apart - case.rows)
         return case
 

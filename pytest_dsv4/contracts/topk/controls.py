@@ -322,7 +322,7 @@ def offset_wraps(
     return reference.row_scores(scores + row * stride, starts, row, 0)
 
 
-@control("unsigned-offset-wraps", "huge-offsets", step="row_scores")
+@control("unsigned-offset-wraps", "unsigned-offsets", step="row_scores")
 @triton.jit
 def unsigned_offset_wraps(
     scores: tl.tensor, starts: tl.tensor, row: tl.tensor, stride: tl.tensor

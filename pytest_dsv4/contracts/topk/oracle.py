@@ -15,6 +15,7 @@ from torch import Tensor
 from pytest_dsv4.contracts.kernel import POISON
 from pytest_dsv4.contracts.oracles import Call, Judged, picture_of_choice
 from pytest_dsv4.core.pictures import Picture
+from pytest_dsv4.harness.run.bits import as_integers
 
 _NO_SUCH_INDEX = 2**40
 
@@ -50,6 +51,13 @@ class Selection(Judged):
 
     def expect_right(self) -> None:
         (self.expect_exact_or_in_range if self.may_hold_nan else self.expect_exact)()
+
+    def summary(self) -> Tensor:
+        """The scores that were taken, in order, and where a slot is empty, stray or a repeat."""
+        inside = self._inside
+        is_repeat = (ordered := inside.sort(dim=1).values) == ordered.roll(1, 1)
+        flaws = is_repeat + 2 * (inside < 0) + 4 * (inside != self._picks)
+        return torch.stack((as_integers(self._taken_scores()).sort(dim=1).values.long(), flaws))
 
     def expect_exact(self) -> None:
         """Each row holds the indices of its k largest scores, then -1."""

@@ -200,12 +200,17 @@ class Prefills(Batches):
         return lay_out(scope, k, [self.draw_step(room, 3, layout)], layout)
 
 
+@dataclass(frozen=True)
 class FarApart(Batches):
-    """Rows so far apart that the last one starts 2^31 or 2^32 scores into the buffer."""
+    """Rows so far apart that the last one starts `reach` scores or more into the buffer."""
+
+    reach: int = 2**31
+    lengths: tuple[int, ...] = (4096, 65536)
+    cpu_lengths: tuple[int, ...] = (1000,)
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
         case = super().draw_case(drawing, scope)
-        stride = units_for(2**32 if case.rows > 16 else 2**31, case.rows - 1)
+        stride = units_for(self.reach, case.rows - 1)
         return dataclasses.replace(case, stride=round_up(stride, 4096))
 
 
@@ -251,15 +256,12 @@ STANDARD_CASES = {
         weight=0.5,
     ),
     "huge-offsets": Cases(
-        FarApart(
-            rows.long,
-            row_counts=(17, 9, 32, 33, 65),
-            lengths=(4096, 65536),
-            cpu_row_counts=(17,),
-            cpu_lengths=(1000,),
-        ),
+        FarApart(rows.long, row_counts=(9, 32, 33, 65), cpu_row_counts=(9,)),
         weight=0.05,
         sent_by="vLLM's `sparse_attn_indexer` for V4.1, above 2,048 decode rows",
+    ),
+    "unsigned-offsets": Cases(
+        FarApart(rows.long, row_counts=(17, 33, 65), cpu_row_counts=(17,), reach=2**32), weight=0.03
     ),
     "leaves-inputs": Cases(
         Batches(rows.benign, min_widths=(4096, 0, 32768), any_features=True),

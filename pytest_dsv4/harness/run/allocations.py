@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import sys
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,7 +45,7 @@ class Allocations(TorchDispatchMode):
         """`slack` is the bytes past an end that may be read."""
         super().__init__()  # type: ignore[no-untyped-call]
         self._poison, self._device, self._slack = poison, device, slack
-        self._blocks: list[_Block] = []
+        self._blocks: dict[int, _Block] = {}
 
     @classmethod
     def _should_skip_dynamo(cls) -> bool:
@@ -63,15 +65,25 @@ class Allocations(TorchDispatchMode):
         allocates = (name in _UNSET or name in _SET) and "out" not in kwargs
         return self._guarded(made, name) if allocates and self._is_plain(made) else made
 
+    @contextlib.contextmanager
+    def captured(self) -> Iterator[Callable[[], None]]:
+        """Call what it yields at each replay. Until the first, a graph's guards hold nothing."""
+        eager, self._blocks = self._blocks, {}
+        in_graph = self._blocks
+        try:
+            yield lambda: eager.update(in_graph)
+        finally:
+            self._blocks = eager
+
     def check(self) -> None:
-        if not self._blocks:
+        if not (blocks := list(self._blocks.values())):
             return
-        written = torch.stack([block.guards for block in self._blocks]) != self._poison
+        written = torch.stack([block.guards for block in blocks]) != self._poison
         if written.any():
             number, at = divmod(first_true(written), 2 * _GUARD)
             place = f"{_GUARD - at} before the start" if at < _GUARD else ""
             place = place or f"{at - _GUARD + 1} past the end"
-            seen = f"wrote byte {place} of {self._blocks[number].what}"
+            seen = f"wrote byte {place} of {blocks[number].what}"
             raise Violation("stray-write", seen, "writes-own-memory")
 
     def _inside(self, operator: Any, args: Any, kwargs: Any) -> Any:
@@ -95,5 +107,5 @@ class Allocations(TorchDispatchMode):
         tensor = made.new_empty(0).set_(storage, 0, made.shape, made.stride())
         dtype = str(made.dtype).removeprefix("torch.")
         what = f"the {dtype} {list(made.shape)} that it got from {name} at {calling_line()}"
-        self._blocks.append(_Block(whole, what))
+        self._blocks[id(whole)] = _Block(whole, what)
         return tensor.copy_(made) if name in _SET else tensor

@@ -20,5 +20,6 @@ STANDARD = standard_clauses(
         "no-rows": cases(rows=(0,)),
         "strides": cases(gap=3),
         "huge-offsets": cases(rows=(9,), gap=2**28, weight=0.002),
+        "unsigned-offsets": cases(rows=(17,), gap=2**28, weight=0.002),
     },
 )

@@ -40,11 +40,19 @@ def assumes_dense_values(values, slots, totals):
     return reference.tally(values.as_strided(values.shape, (4, 1)), slots, totals)
 
 
+def wrapped(values, at):
+    starts = (row * values.stride(0) % at + values.storage_offset() for row in range(len(values)))
+    return torch.stack([values.as_strided((4,), (1,), start) for start in starts])
+
+
 @control("row-offset-wraps", "huge-offsets")
 def row_offset_wraps(values, slots, totals):
-    starts = (row * values.stride(0) % 2**31 + values.storage_offset() for row in range(len(slots)))
-    rows = torch.stack([values.as_strided((4,), (1,), start) for start in starts])
-    return reference.tally(rows, slots, totals)
+    return reference.tally(wrapped(values, 2**31), slots, totals)
+
+
+@control("unsigned-row-offset-wraps", "unsigned-offsets")
+def unsigned_row_offset_wraps(values, slots, totals):
+    return reference.tally(wrapped(values, 2**32), slots, totals)
 
 
 @control("tallies-on-the-default-stream", "current-stream", devices="cuda")
