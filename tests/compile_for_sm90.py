@@ -55,6 +55,8 @@ def inputs(dtype):
 
 def has_a_kernel_of_its_own(target, code):
     """The rest are host code, around the reference's kernels or around none."""
+    if target.attribute.startswith("MEMORY_FAULTS"):
+        return False
     if target.contract in ("topk", "router", "attention"):
         is_mutant = not {"__new__", "__wrapped__"}.isdisjoint(vars(code))
         return target.name.startswith("reference/") or is_mutant

@@ -10,7 +10,7 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
-from pytest_dsv4.core.conditions import LOADS, Conditions
+from pytest_dsv4.core.conditions import LOADS, Conditions, Load
 from pytest_dsv4.core.errors import Violation
 
 if TYPE_CHECKING:
@@ -70,12 +70,13 @@ class Loaded:
     cases: Callable[[Scope], SearchStrategy[Any]]
     calls: int = 16
     """Of each step. It must be 1 if a target keeps state from one to the next."""
+    loads: tuple[Load, ...] = ("traffic", "sms")
 
     def __call__(self, scope: Scope) -> SearchStrategy[Any]:
         cases = self.cases(scope)
 
         def draw_case(drawing: Drawing) -> Any:
-            conditions = Conditions(load=drawing.pick(*LOADS), calls=self.calls)
+            conditions = Conditions(load=drawing.pick(*self.loads), calls=self.calls)
             return replace(drawing.draw(cases), conditions=conditions)
 
         return drawn(draw_case)

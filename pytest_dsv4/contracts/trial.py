@@ -100,10 +100,10 @@ class Trial(Generic[CaseType, Result]):
         self._publish(list(self.buffers.roles))
         with self.subject.running():
             producers.delay_stream()  # so that the host is ahead, and each burst meets its call
-            for _ in range(self.conditions.calls):
+            for number in range(self.conditions.calls):
                 self._publish(changing)
                 self._target.plan(inputs)
-                load.start_burst(self.conditions.load)
+                load.start_burst(self.conditions.load, self.buffers.step + number)
                 self._take(self._target(inputs))
                 each_calls.append(self.outputs)
         self._check()

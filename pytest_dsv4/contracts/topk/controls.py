@@ -339,15 +339,26 @@ def last_tile_unmasked(
     return reference.load_keys(first, index, end + 127 & -128)[0], index < end
 
 
-@control("signals-before-its-writes", "under-load", step="meet", of=reference.Persistent)
+@control(
+    "signals-before-its-writes",
+    "under-load",
+    "wrong",
+    "crash",
+    step="meet",
+    of=reference.Persistent,
+)
 @triton.jit
 def signals_before_its_writes(
     space: tl.tensor, meetings: tl.tensor, members: tl.tensor
 ) -> tl.tensor:
-    """One thread announces the program, whose other warps may still be counting."""
-    arrived = tl.atomic_add(space + reference.BARRIER, 1, sem="relaxed") + 1
-    while arrived < (meetings + 1) * members:
+    """One thread announces the program, whose other warps may still be counting.
+
+    Members that read different sums then take different numbers of turns, so the wait has an end.
+    """
+    arrived, polls = tl.atomic_add(space + reference.BARRIER, 1, sem="relaxed") + 1, 0
+    while (arrived < (meetings + 1) * members) & (polls < 500):
         arrived = tl.atomic_add(space + reference.BARRIER, 0, sem="acquire")
+        polls += 1
     tl.debug_barrier()
     return meetings + 1
 

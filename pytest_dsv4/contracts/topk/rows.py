@@ -81,6 +81,10 @@ def noise(room: Room) -> Row:
     return Row(room.length(room.k + 1), "noise")
 
 
+def full_of_noise(room: Room) -> Row:
+    return Row(room.longest, "noise")
+
+
 def at_boundary(room: Room) -> Row:
     """Just either side of k or of a power of two, with winners at the ends."""
     edge = room.pick(room.k, *(2**n for n in range(21) if room.k < 2**n <= room.longest))

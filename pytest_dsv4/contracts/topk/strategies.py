@@ -248,6 +248,20 @@ SHORT_THEN_LONG = Example(
 
 TIE_AT_RANK_K = Example(512, [Row(40000, "zeros", above=100, band=3000)] * 2)
 
+
+def _shared_rows(scope: Scope) -> st.SearchStrategy[TopkCase]:
+    """Many rows that several blocks share, so that a call passes many barriers."""
+    batches = Batches(
+        one_of(rows.full_of_noise, rows.all_close),
+        one_of(rows.middling, rows.long),
+        row_counts=(64, 16, 64, 128, 33),
+        lengths=(131072, 262144, 262144),
+        any_features=True,
+    )
+    each = [dataclasses.replace(batches, dtype=dtype) for dtype in limits_of(scope.target).dtypes]
+    return drawn(lambda drawing: drawing.pick(*each).draw_case(drawing, scope))
+
+
 STANDARD_CASES = {
     "strides": Cases(
         Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
@@ -278,18 +292,7 @@ STANDARD_CASES = {
         pinned=examples(Example(512, [Row(4096)])),
         weight=0.25,
     ),
-    "under-load": Cases(
-        Loaded(
-            Batches(
-                one_of(rows.full, rows.all_close),
-                one_of(rows.full, rows.middling),
-                row_counts=(8, 32, 33, 64, 128),
-                lengths=(40000, 131072, 262144, 262144),
-                any_features=True,
-            )
-        ),
-        weight=0.25,
-    ),
+    "under-load": Cases(Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")), weight=0.25),
     "graph-replay": Cases(CHANGING, pinned=examples(SHORT_THEN_LONG)),
     "repeatable": Cases(
         Batches(one_of(rows.tied, rows.tied, rows.long)), pinned=examples(TIE_AT_RANK_K), weight=0.5
