@@ -19,6 +19,10 @@ class WorkerError(Exception):
     """The harness could not start or use a worker. No target is to blame."""
 
 
+class Spoilt(WorkerError):
+    """A library that the fork server imported has opened CUDA in it."""
+
+
 class Log:
     """A nameless file that collects a process's output."""
 
@@ -35,7 +39,7 @@ class Log:
 
 
 class ForkServer:
-    def __init__(self) -> None:
+    def __init__(self, shares_libraries: bool) -> None:
         if sys.platform != "linux":
             raise WorkerError("the worker needs Linux; use --dsv4-in-process here")
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
@@ -45,8 +49,9 @@ class ForkServer:
             f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
             "from pytest_dsv4.harness.process.server import main; main()"
         )
+        arguments = (str(theirs.fileno()), str(life), "share" if shares_libraries else "")
         self._process = subprocess.Popen(
-            [sys.executable, "-u", "-c", program, str(theirs.fileno()), str(life)],
+            [sys.executable, "-u", "-c", program, *arguments],
             pass_fds=(theirs.fileno(), life),
             # Two workers' spinning BLAS threads make a small product twenty times slower.
             env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
@@ -61,7 +66,9 @@ class ForkServer:
     def ask(self, request: bytes, descriptors: tuple[int, ...] = ()) -> bytes:
         with contextlib.suppress(OSError):
             socket.send_fds(self._control, [request], descriptors)
-            if reply := self._control.recv(64):
+            if (reply := self._control.recv(64)) == server.SPOILT:
+                raise Spoilt
+            if reply:
                 return reply
         raise WorkerError(f"the fork server died:\n{self._log.tail()}")
 

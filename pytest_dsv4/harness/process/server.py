@@ -17,11 +17,13 @@ import traceback
 from multiprocessing.connection import Connection
 
 from pytest_dsv4.harness.process import lifeline
+from pytest_dsv4.harness.process.libraries import Libraries
 
 FORK = {None: b"F", "cpu": b"I", "cuda": b"C"}
 """By the worker's device."""
 REAP = b"R"
 NO_STATUS = b"?"
+SPOILT = b"!"
 _REAP_SECONDS = 30
 
 
@@ -30,6 +32,7 @@ def main() -> None:
     lifeline.attach(int(sys.argv[2]))
     service = importlib.import_module("pytest_dsv4.harness.process.service")
     importlib.import_module("hypothesis.strategies")  # each module of clauses does
+    libraries, shares = Libraries(), sys.argv[3] == "share"
     gc.freeze()
     while True:
         request, descriptors, _, _ = socket.recv_fds(control, 64, 3)
@@ -42,11 +45,14 @@ def main() -> None:
             _import_interpreter()
         elif request == FORK["cuda"]:
             _import_compiler()
+        if shares and request != FORK[None] and not libraries.import_noted():
+            control.send(SPOILT)
+            return
         pid = os.fork()
         if pid == 0:
             try:
                 control.close()
-                service.serve(_become_worker(*descriptors))
+                service.serve(_become_worker(*descriptors), libraries.note_imported)
             except BaseException:
                 traceback.print_exc()
             finally:

@@ -153,7 +153,7 @@ def _verdict_for(problem: Exception) -> Verdict:
     return Verdict("error", detail=f"the harness failed:\n{trace}", spoils_worker=True)
 
 
-def serve(connection: Connection) -> None:
+def serve(connection: Connection, after_each: Callable[[], None]) -> None:
     """The worker's main loop: answer each `(method, arguments)` until the pipe closes."""
     setup: Setup = connection.recv()
     os.environ.clear()
@@ -172,5 +172,6 @@ def serve(connection: Connection) -> None:
             reply = getattr(service, method)(*arguments)
         except BadInput as problem:
             reply = problem
+        after_each()
         with reporter.lock:
             connection.send(reply)

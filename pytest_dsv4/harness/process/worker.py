@@ -21,7 +21,7 @@ from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.process import helpers
 from pytest_dsv4.harness.process.deadline import Clock
-from pytest_dsv4.harness.process.forks import Child, ForkServer, WorkerError
+from pytest_dsv4.harness.process.forks import Child, ForkServer, Spoilt, WorkerError
 from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
 from pytest_dsv4.harness.run.activity import Activity
 
@@ -71,6 +71,7 @@ class Worker:
         self._folder = str(Path.cwd())
         self._path = [*map(str, sys.path), self._folder]
         self._server: ForkServer | None = None
+        self._shares_libraries = True
         self._child: Child | None = None
         self._owner: object = None
         """What the child has served. None also while it owes an answer."""
@@ -155,8 +156,13 @@ class Worker:
     def _fork(self) -> Child:
         if self._server and not self._server.alive:
             self.close()
-        self._server = self._server or ForkServer()
-        child = Child(self._server, self.device)
+        self._server = self._server or ForkServer(self._shares_libraries)
+        try:
+            child = Child(self._server, self.device)
+        except Spoilt:
+            self.close()
+            self._shares_libraries = False
+            return self._fork()
         child.connection.send(Setup(self.device, self._environment, self._folder, self._path))
         return child
 

@@ -1,0 +1,62 @@
+"""Imports in the fork server the libraries that an earlier worker needed, for all later ones.
+
+They are most of the time that an engine takes to import. The engine itself is left to each worker:
+its modules hold state, and adapters import some under a simulation.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import ctypes
+import gc
+import importlib
+import os
+import sys
+from unittest import mock
+
+_LIBRARIES = frozenset(
+    (
+        *("aiohttp", "fastapi", "huggingface_hub", "jinja2", "networkx", "numpy", "openai"),
+        *("pydantic", "requests", "scipy", "sklearn", "sympy", "torch", "transformers"),
+    )
+)
+_NOT_INITIALISED = 3
+
+
+class Libraries:
+    """A list of modules in a file that the server and its workers share."""
+
+    def __init__(self) -> None:
+        self._file = os.memfd_create("libraries")
+        self._read = 0
+        self._known: set[str] = set()
+        self._count = 0
+
+    def note_imported(self) -> None:
+        """In a worker."""
+        if len(sys.modules) != self._count:
+            self._count = len(sys.modules)
+            new = [name for name in list(sys.modules) if name not in self._known]
+            self._known.update(new)
+            wanted = (name for name in new if name.partition(".")[0] in _LIBRARIES)
+            os.write(self._file, "".join(f"{name}\n" for name in wanted).encode())
+
+    def import_noted(self) -> bool:
+        """In the server. False if that opened CUDA, after which no fork could use it."""
+        noted = os.pread(self._file, os.fstat(self._file).st_size - self._read, self._read)
+        self._read += len(noted)
+        with mock.patch.dict(os.environ, PYTORCH_NVML_BASED_CUDA_CHECK="1"):
+            for name in noted.decode().split():
+                with contextlib.suppress(Exception):  # it only saves time
+                    importlib.import_module(name)
+        self._known, self._count = set(sys.modules), len(sys.modules)
+        gc.freeze()
+        return not (noted and _cuda_is_open())
+
+
+def _cuda_is_open() -> bool:
+    try:
+        driver = ctypes.CDLL("libcuda.so.1", os.RTLD_NOLOAD)
+    except OSError:
+        return False
+    return bool(driver.cuDeviceGetCount(ctypes.byref(ctypes.c_int())) != _NOT_INITIALISED)
