@@ -10,8 +10,8 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.contracts.drawing import Drawing, drawn
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
-from pytest_dsv4.core.conditions import LOADS, Conditions, Load
-from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.core.conditions import ALLOCATORS, LOADS, Conditions, Load
+from pytest_dsv4.core.errors import NotRun, Violation
 
 if TYPE_CHECKING:
     from pytest_dsv4.contracts.oracles import Judged
@@ -84,9 +84,13 @@ class Loaded:
 
 def unharmed(trial: Trial[Any, Any]) -> None:
     """A result that is wrong without the conditions too is left to the clause that lent it."""
-    if not (failure := _failure_of(trial)):
+    case, failure = trial.case, _failure_of(trial)
+    if failure and trial.conditions.fence == "end":  # a target may rely on torch's alignment
+        case = replace(case, conditions=replace(trial.conditions, alignment=ALLOCATORS))
+        failure = _failure_of(trial.on(case))
+    if not failure:
         return
-    case, is_poisoned = trial.case, trial.conditions.poison is not None
+    is_poisoned = trial.conditions.poison is not None
     benign = Conditions(poison=0 if is_poisoned else None, graph=trial.conditions.graph)
     if _failure_of(trial.on(replace(case, conditions=benign))) or not _failure_of(trial.on(case)):
         trial.subject.worked &= failure.kind != "exception"
@@ -103,6 +107,8 @@ def _failure_of(trial: Trial[Any, Any]) -> Violation | None:
     try:
         (in_a_graph if trial.conditions.graph else eagerly)(trial)
     except Violation as violation:
+        if trial.conditions.fence == "end" and "misaligned address" in str(violation):
+            raise NotRun("it needs more alignment than an unmapped page leaves a buffer") from None
         if violation.kind not in ("wrong", "exception") or trial.subject.spoils_worker:
             raise
         return violation

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import abc
+import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, NamedTuple
 
 import numpy
@@ -17,6 +18,7 @@ from pytest_dsv4.core.targets import Target
 from pytest_dsv4.harness.run.bits import as_integers, first_true
 
 _MOST_POINTS = 1000
+_CELLS_AT_ONCE = 2**26
 
 
 class Call(NamedTuple):
@@ -42,6 +44,23 @@ class Judged(abc.ABC):
 
     @abc.abstractmethod
     def expect_right(self) -> None: ...
+
+    def passes_in_parts(self, by_row: Sequence[str], cells: int) -> bool:
+        """False unless the batch is large, and right. `cells` is what a row costs to judge.
+
+        `by_row` names the fields of this dataclass that have a row for each of the batch's.
+        """
+        fields = {name: rows for name in by_row if (rows := getattr(self, name)) is not None}
+        count, at_once = len(fields[by_row[0]]), max(1, _CELLS_AT_ONCE // max(1, cells))
+        if count <= at_once:
+            return False
+        try:
+            for first in range(0, count, at_once):
+                part = {name: rows[first : first + at_once] for name, rows in fields.items()}
+                dataclasses.replace(self, **part).expect_right()  # type: ignore[type-var]
+        except Violation:  # the whole batch decides which fault is named
+            return False
+        return True
 
     def summary(self) -> Tensor | None:
         """If a step's results can be told apart cheaply: equal ones have the same verdict."""

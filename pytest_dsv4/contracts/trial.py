@@ -202,7 +202,7 @@ class Trial(Generic[CaseType, Result]):
 
     def _fence_of(self, name: str) -> Fence | None:
         side = self.conditions.fence_of(name)
-        return side and Fence(side, self._slack)
+        return side and Fence(side, self.conditions.alignment, self._slack)
 
     def _checking_loads(self) -> AbstractContextManager[None]:
         conditions = self.conditions

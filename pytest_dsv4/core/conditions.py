@@ -11,6 +11,8 @@ Side = Literal["end", "start"]
 Load = Literal["traffic", "sms"]
 
 MAX_CALLS = 1024
+ALLOCATORS = 512
+"""The alignment of a tensor that torch allocates on a GPU."""
 LOADS: dict[Load, str] = {"traffic": "memory traffic", "sms": "a kernel that takes some SMs"}
 
 
@@ -20,6 +22,8 @@ class Conditions:
     """The side of each buffer that lies against an unmapped page."""
     fenced: str | None = None
     """The one buffer that does, if not all do."""
+    alignment: int = 16
+    """The least of a fenced buffer, in bytes."""
     poison: int | None = None
     """The byte that fills what the target allocates, and the guards around that."""
     graph: bool = False
@@ -29,6 +33,7 @@ class Conditions:
 
     def __post_init__(self) -> None:
         require(self.fence or not self.fenced, "fenced needs a fence")
+        require(self.alignment in (16, ALLOCATORS), f"alignment must be 16 or {ALLOCATORS}")
         require(self.poison is None or 0 <= self.poison <= 255, "poison must be 0 to 255")
         require(1 <= self.calls <= MAX_CALLS, f"calls must be 1 to {MAX_CALLS}")
 

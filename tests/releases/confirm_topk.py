@@ -41,9 +41,8 @@ class Step:
         self.page_size, self.pages = case.get("page_size", 0), None
         if self.page_size:  # the extra row makes an overrun show as a result, not as a crash
             self.pages = torch.nn.functional.pad(step["page_table"], (0, 0, 0, 1)).to(DEVICE)[:-1]
-        memory = torch.full((self.rows + 1, case["stride"]), 1e30, dtype=step["scores"].dtype)
+        memory = step["scores"].new_full((self.rows + 1, case["stride"]), 1e30, device=DEVICE)
         memory[:-1, : case["width"]] = step["scores"]
-        memory = memory.to(DEVICE)
         self.scores = memory[:-1, : case["width"]]
         starts = step["row_starts"].tolist() if "row_starts" in step else [0] * self.rows
         counts = self.lengths.clamp(0, min(case["stride"], self.bound)).tolist()
@@ -185,20 +184,26 @@ def first_fault(kernel, case):
 
 
 def rare_fault(steps):
-    """Calls again and again. Half the time another stream loads the memory, which delays warps."""
+    """Calls again and again. Most of the time another stream loads the memory, which delays warps."""
     other_stream, load = torch.cuda.Stream(), torch.zeros(2**24, device=DEVICE)
+    crowded = torch.arange(2**17, device=DEVICE) % 8 * 4096  # atomics queue at a few lines
+    ones = torch.ones(len(crowded), device=DEVICE)
     deadline, made = time.monotonic() + RACE_SECONDS, len(steps)
-    for loaded, step in itertools.cycle(itertools.product((False, True), steps)):
+    for loaded, step in itertools.cycle(itertools.product((0, 1, 2), steps)):
         if time.monotonic() > deadline:
             break
         calls = min(128, max(1, RACE_SLOTS // (step.rows * step.k)))
         with torch.cuda.stream(other_stream):
-            for _ in range(calls * loaded):
+            for call in range(calls * loaded):
                 load.add_(1)
+                if loaded == 2:
+                    load[(made + call) * 7919 % 2**18 * 32 :].index_add_(0, crowded, ones)
         seen, made = step.fault(calls), made + calls
         other_stream.synchronize()
         if seen:
-            return f"{seen}, within {made} calls"
+            return (
+                f"{seen}, within {made} calls, beside {('nothing', 'traffic', 'atomics')[loaded]}"
+            )
     return None
 
 

@@ -91,6 +91,8 @@ class Attended(Judged):
         return {"out": self.out}
 
     def expect_right(self) -> None:
+        if self.passes_in_parts(("q", "named", "out"), 8 * self.q.shape[1] * max(self.kv.shape)):
+            return
         shares, due, bound = self.exact
         excess = ((self.out.double() - due).abs() - bound).nan_to_num(nan=math.inf)
 

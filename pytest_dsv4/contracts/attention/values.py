@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.buffers import Tensors
 from pytest_dsv4.harness.run.bits import as_floats, mix, ranks
 
 _WILD = 2**31 - 1
+_CHUNK_CELLS = 2**23  # bounds the int64 temporaries
 
 
 def stage(case: AttentionCase, number: int, staged: Tensors) -> None:
@@ -84,9 +85,9 @@ def queries(case: AttentionCase, salt: int, device: torch.device) -> Tensor:
     """[tokens, heads, 512], exact in e4m3 too. A head is the same however many there are."""
     token = torch.arange(case.tokens, device=device)[:, None, None]
     cell = torch.arange(case.heads * WIDTH, device=device).view(case.heads, WIDTH)
-    noise = mix(mix(token, salt + 3) + cell)
-    words = (noise & 0x80700000) | (127 + case.sharpness) << 23
-    q = as_floats(words, torch.bfloat16)
+    parts = torch.split(mix(token, salt + 3), max(1, _CHUNK_CELLS // cell.numel()))
+    words = ((mix(part + cell) & 0x80700000) | (127 + case.sharpness) << 23 for part in parts)
+    q = torch.cat([as_floats(each, torch.bfloat16) for each in words])
     q[:, :, caches.SHARED] = case.shift * 2.0 ** round(math.log2(32 / case.scale))
     return q
 

@@ -62,7 +62,7 @@ def scores_due(call: Call) -> tuple[Tensor, Tensor]:
     q, keys, slots = queries_in(call), keys_in(call), slots_in(call, live)
     weights, rounded = call.inputs["weights"].double(), limits_of(call.target).bfloat16
     due, bound = torch.zeros(2, *live.shape, dtype=torch.float64, device=live.device)
-    at_once = max(1, (2**19 if live.is_cuda else 2**13) // max(1, live.shape[1]))
+    at_once = max(1, (2**18 if live.is_cuda else 2**13) // max(1, live.shape[1]))
     for first in range(0, len(live), at_once):
         rows = slice(first, first + at_once)
         part = rows, slice(max(0, *lengths[rows]))

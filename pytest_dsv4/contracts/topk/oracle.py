@@ -50,7 +50,9 @@ class Selection(Judged):
         return {"out": self.out}
 
     def expect_right(self) -> None:
-        (self.expect_exact_or_in_range if self.may_hold_nan else self.expect_exact)()
+        cells = self.scores.shape[1] + 16 * self.out.shape[1]
+        if not self.passes_in_parts(("scores", "starts", "counts", "out", "page_table"), cells):
+            (self.expect_exact_or_in_range if self.may_hold_nan else self.expect_exact)()
 
     def summary(self) -> Tensor:
         """The scores that were taken, in order, and where a slot is empty, stray or a repeat."""

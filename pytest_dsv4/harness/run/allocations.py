@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import sys
+import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -32,6 +33,7 @@ _SET = {form.format(n) for n in ("zeros", "ones", "full") for form in ("{}", "{}
 class _Block:
     whole: Tensor
     what: str
+    given: weakref.ref[torch.UntypedStorage]
 
     @property
     def guards(self) -> Tensor:
@@ -85,6 +87,9 @@ class Allocations(TorchDispatchMode):
             place = place or f"{at - _GUARD + 1} past the end"
             seen = f"wrote byte {place} of {blocks[number].what}"
             raise Violation("stray-write", seen, "writes-own-memory")
+        for block in blocks:
+            if block.given() is None:  # the target has let it go
+                del self._blocks[id(block.whole)]
 
     def _inside(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """An engine's own operator allocates too, which a plain call would hide from this mode."""
@@ -107,5 +112,5 @@ class Allocations(TorchDispatchMode):
         tensor = made.new_empty(0).set_(storage, 0, made.shape, made.stride())
         dtype = str(made.dtype).removeprefix("torch.")
         what = f"the {dtype} {list(made.shape)} that it got from {name} at {calling_line()}"
-        self._blocks[id(whole)] = _Block(whole, what)
+        self._blocks[id(whole)] = _Block(whole, what, weakref.ref(storage))
         return tensor.copy_(made) if name in _SET else tensor

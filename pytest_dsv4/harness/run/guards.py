@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import torch
 
-from pytest_dsv4.core.conditions import Side
+from pytest_dsv4.core.conditions import ALLOCATORS, Side
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.harness.run import placing
 from pytest_dsv4.harness.run.bits import as_integers, first_true
@@ -26,7 +26,8 @@ class Fence(NamedTuple):
     """An unmapped page, in place of the margins."""
 
     side: Side
-    slack: int = 0
+    alignment: int
+    slack: int
     """The bytes past the end that may be read."""
 
 
@@ -66,7 +67,8 @@ class Guarded:
         row = max(map(operator.mul, shape[1:], strides[1:]), default=1) + 2 * MARGIN
         if fence:
             self._twin = full((self._size + -(-fence.slack // dtype.itemsize),))
-            alignment = _alignment_of(strides[0] * dtype.itemsize)
+            # Each row keeps the alignment that it would have in a tensor of torch's.
+            alignment = max(fence.alignment, math.gcd(strides[0] * dtype.itemsize, ALLOCATORS))
             self._memory = placing.fenced(self._twin.nbytes, fence.side, alignment, device)
             self._memory = self._memory.view(dtype)
         elif self._size >= FAR_APART and row < strides[0]:  # so only each row has margins
@@ -141,11 +143,6 @@ class Guarded:
             index[axis] = max(0, min(offset // strides[axis], shape[axis] - 1))
             offset -= index[axis] * strides[axis]
         return f"{'the gap after ' if offset else ''}{self.name}{index}"
-
-
-def _alignment_of(row_bytes: int) -> int:
-    """What every row has in a tensor from torch's allocator, and at least a vector's."""
-    return max(16, math.gcd(row_bytes, 512))
 
 
 def check_all(buffers: Sequence[Guarded]) -> None:

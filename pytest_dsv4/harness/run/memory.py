@@ -53,5 +53,5 @@ def trim() -> None:
     mappings.release()
     # Empty until CUDA is open. `memory_reserved` would flatten it first, at a twentieth of a case.
     statistics = torch.cuda.memory_stats_as_nested_dict()
-    if statistics and statistics["reserved_bytes"]["all"]["current"] > _GIB:
+    if statistics and statistics["reserved_bytes"]["all"]["current"] > _GIB // 2:
         torch.cuda.empty_cache()
