@@ -85,7 +85,7 @@ def test_a_clause_of_ones_own_may_skip_and_fail_as_a_test_does(repo):
             pytest.fail("not so")
         """
     )
-    repo.check("topk.own", "--dsv4-shrink-time=0")
+    repo.check("own-skip or own-fail", "--dsv4-shrink-time=0")
     seen = [(result["outcome"], result["kind"]) for result in repo.report()["results"]]
     assert seen == [("not-run", None), ("violation", "wrong")]
 

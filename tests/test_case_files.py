@@ -28,7 +28,8 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
     saved = read_case(path)
     assert (saved.clause, saved.target) == ("topk.long-short-long", "controls/stale-ring")
     fields = json.loads(json.dumps(dataclasses.asdict(saved.case)))
-    assert fields == {**json.loads(changed())["case"], "batch": 0, "next_n": 0, "litter": "zeros"}
+    added = {"batch": 0, "next_n": 0, "litter": "zeros", "conditions": None}
+    assert fields == {**json.loads(changed())["case"], **added}
 
 
 @pytest.mark.parametrize(
@@ -40,7 +41,7 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
         (lambda: b"[" * 100000, "not JSON"),
         (lambda: b" " * (MAX_CASE_BYTES + 1), "larger than the limit of 1048576 bytes"),
         (lambda: b'{"format": 1, "results": []}', "not a case file"),
-        (lambda: changed(format=3), "has format 3, and this release reads up to 2"),
+        (lambda: changed(format=4), "has format 4, and this release reads up to 3"),
         (lambda: changed(clause="top.exact-set"), "did you mean 'topk'"),
         (lambda: changed(case={}), "field 'k' is missing"),
         (lambda: changed(k="512"), "k must be a whole number"),

@@ -2,6 +2,7 @@
 
 import ctypes
 import json
+import sys
 from dataclasses import replace
 
 import pytest
@@ -16,7 +17,7 @@ from pytest_dsv4.contracts.topk import reference
 from pytest_dsv4.contracts.topk.cases import Row, TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.core.conditions import Conditions
-from pytest_dsv4.core.errors import BadInput, Violation
+from pytest_dsv4.core.errors import BadInput, NotRun, Violation
 from pytest_dsv4.harness.cpu import bounds
 from pytest_dsv4.harness.run import mappings
 from pytest_dsv4.harness.run.allocations import Allocations
@@ -95,6 +96,13 @@ def test_the_gaps_between_own_pages_are_covered_exactly_once():
     runs = sorted([*own, *mappings._between(own, 300)], key=lambda run: run.start)
     assert [page for run in runs for page in run] == list(range(300))
     assert len(runs) < 25
+
+
+def test_a_gpu_fence_without_cuda_bindings_is_not_run(monkeypatch):
+    monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
+    monkeypatch.setattr(mappings, "_driver", mappings._driver.__wrapped__)
+    with pytest.raises(NotRun, match=r"need cuda-bindings: pip install 'pytest-dsv4\[gpu\]'"):
+        mappings.page_size.__wrapped__()
 
 
 @pytest.mark.usefixtures("interpreter")

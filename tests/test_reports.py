@@ -89,7 +89,7 @@ def test_each_contracts_violation_has_a_picture_and_the_page_needs_nothing_else(
 def test_a_stored_report_opens_whole():
     stored = json.loads(STORED.read_text())
     added = {"symptom": None, "other_symptoms": [], "entry_symptoms": [], "idle": False}
-    added["serves"] = None
+    added |= {"serves": None, "failure_rate": None}
     results = [{**added, **result} for result in stored["results"]]
     assert read_report(STORED).document() == {**stored, "results": results}
 

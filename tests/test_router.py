@@ -73,6 +73,8 @@ def test_the_gpu_lane_reaches_every_shape_and_type():
 def test_new_inputs_stay_out_of_the_clauses_that_came_before_them():
     later = tuple(f"router.{name}" for name in ("hash-", "mixed-", "wild-", "shared-"))
     for clause, case in all_cases(TARGETS["hashed and shared"], "cuda", 10):
+        if case.conditions:  # it is another clause's case, in a later clause
+            continue
         assert bool(case.shared_experts) == clause.id.startswith("router.shared-")
         assert bool(case.padding_tokens) == (clause.id == "router.wild-token-ids")
         assert not case.table_dtype or clause.id.startswith(later)

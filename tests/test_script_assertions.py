@@ -63,6 +63,7 @@ def test_a_controls_script_fails_and_passes_on_a_legal_variant(contract, device)
                 key = (control.name, target.name)
                 statuses[key] = worker.compute("script_statuses:status", target, found.case, result)
                 replays = clause.id in NEED_AN_EARLY_RELEASE or is_too_large(contract, found.case)
+                replays |= found.case.conditions is not None
                 due[key] = None if replays else int(target is control)
     assert statuses == due
     assert {0, 1} <= set(due.values())

@@ -35,7 +35,7 @@ def test_new_shapes_come_only_in_new_clauses():
         for clause, case in cases
         if case.heads < 8 or case.k > 2048 or case.page_size == 32 or case.tokens > 256
     }
-    assert new <= {"few-heads", "long-rows", "page-sizes", "prefill-tokens"}
+    assert new <= {"few-heads", "long-rows", "page-sizes", "prefill-tokens", "bounds", "own-memory"}
 
 
 @dsv4.target("attention")

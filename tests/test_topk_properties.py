@@ -64,7 +64,8 @@ def test_every_cpu_run_reaches_wide_rows_and_large_batches():
 def test_every_pinned_example_fits_a_target_with_no_limits():
     scope = Scope(everything(), "cuda", "ci")
     counts = {name: len(list(clause.pinned(scope))) for name, clause in CLAUSES.items()}
-    assert [name for name, count in counts.items() if not count] == ["topk.huge-offsets"]
+    without = {name.removeprefix("topk.") for name, count in counts.items() if not count}
+    assert without == {"huge-offsets", "unsigned-offsets", "bounds", "own-memory", "under-load"}
     assert counts["topk.close-scores"] == 6
     assert counts["topk.long-short-long"] == 5
 

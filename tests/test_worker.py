@@ -273,3 +273,26 @@ def test_sampling_a_stack_while_garbage_is_due_never_crashes_the_worker(repo):
     )
     result = repo.pytester.runpython(script)
     assert (result.ret, result.outlines) == (0, ["True 50"])
+
+
+def test_a_later_worker_finds_a_large_library_imported_but_not_the_targets_own_module(repo):
+    repo.write("engine.py", "import networkx")
+    repo.targets(
+        """
+        def noting(name):
+            @dsv4.target("topk", name=name)
+            def select(scores, lengths, out):
+                with open("seen", "a") as seen:
+                    print(name, "networkx" in sys.modules, "engine" in sys.modules, file=seen)
+                import engine
+                my_library.top_k(scores, lengths, out)
+
+            return select
+
+        TARGETS = [noting("first"), noting("second")]
+        """
+    )
+    assert repo.check("zero-length").ret == 0
+    seen = (repo.path / "seen").read_text().splitlines()
+    assert seen[0] == "first False False"
+    assert next(line for line in seen if line.startswith("second")) == "second True False"

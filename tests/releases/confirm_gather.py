@@ -108,9 +108,9 @@ def by_sglang(target, format, cache, table, lengths, slots):
 def first_fault(target, case):
     if DEVICE == "cpu" and case["contents"] == "subnormal":
         raise SystemExit("without the suite's repairs, the interpreter's subnormals are garbage")
-    if case["requests"]:
+    if case["requests"] and case["gap_rows"] < 2**16:
         return fault_in_this_process(target, case)
-    # A launcher may divide by their number, in native code.
+    # A launcher may divide by their number, in native code, and an offset that wraps can fault.
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
         try:
             return pool.submit(fault_in_this_process, target, case).result()

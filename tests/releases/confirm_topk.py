@@ -184,7 +184,7 @@ def first_fault(kernel, case):
 
 
 def rare_fault(steps):
-    """Calls again and again. Most of the time another stream loads the memory, which delays warps."""
+    """Calls again and again. Mostly another stream loads the memory, which delays warps."""
     other_stream, load = torch.cuda.Stream(), torch.zeros(2**24, device=DEVICE)
     crowded = torch.arange(2**17, device=DEVICE) % 8 * 4096  # atomics queue at a few lines
     ones = torch.ones(len(crowded), device=DEVICE)

@@ -141,3 +141,9 @@ def test_a_picker_of_blocks_must_keep_the_newest(release, tmp_path, name, file, 
         False,
         True,
     ]
+
+
+@pytest.mark.gpu
+def test_vllms_cooperative_kernel_fails_now_and_then_beside_a_load(release):
+    found = release("vllm-0.35.0").script("race_in_cooperative_topk.py")
+    assert 0 < sum(wrong for wrong, _ in found.values()) < sum(made for _, made in found.values())
