@@ -63,6 +63,7 @@ def test_a_shipped_known_file_holds_the_violations_in_the_table_and_no_other(pat
     assert len({row.hardware for row in rows}) == 2
     # The table has the first kind seen, and an access out of bounds shows in several ways.
     out_of_range = ("topk.negative-length", "topk.length-past-stride", "topk.length-past-bound")
+    out_of_range += ("gather.huge-workspace", "gather.unsigned-offsets")
     other_symptoms = {
         (target, clause, kind)
         for target, clause, _ in violations(rows)

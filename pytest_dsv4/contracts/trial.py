@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -15,11 +14,9 @@ from pytest_dsv4.contracts.buffers import Buffers, Tensors
 from pytest_dsv4.contracts.kernel import Updates, find_kernel
 from pytest_dsv4.contracts.oracles import Call
 from pytest_dsv4.contracts.results import expect_shapes, take_outputs
+from pytest_dsv4.contracts.watching import Watch
 from pytest_dsv4.core.conditions import conditions_of
-from pytest_dsv4.harness.cpu import bounds
 from pytest_dsv4.harness.run import graphs, memory
-from pytest_dsv4.harness.run.allocations import Allocations
-from pytest_dsv4.harness.run.guards import Fence
 from pytest_dsv4.harness.run.subject import Subject
 
 CaseType = TypeVar("CaseType")
@@ -38,10 +35,9 @@ class Trial(Generic[CaseType, Result]):
         assert kernel is not None
         self.case, self.subject = case, subject
         self.keywords: Any = subject.target.keywords
-        self.conditions = conditions = conditions_of(case)
-        features, poison = subject.target.features, conditions.poison
-        self.buffers = buffers = Buffers(kernel, case, subject.device, features, self._fence_of)
-        self._allocations = Allocations(poison or 0, subject.device, self._slack)
+        self.conditions, features = conditions_of(case), subject.target.features
+        self._watch = watch = Watch(self.conditions, subject)
+        self.buffers = buffers = Buffers(kernel, case, subject.device, features, watch.fence_of)
         self.steps = range(len(buffers.case.steps))
         self.outputs: Tensors = {}
         # As in an engine, the planned are written before a replay, and the produced inside it.
@@ -180,7 +176,7 @@ class Trial(Generic[CaseType, Result]):
 
     def _check(self) -> None:
         self.buffers.check()
-        self._allocations.check()
+        self._watch.allocations.check()
 
     def _judged(self, outputs: Tensors, when: str) -> Result:
         buffers = self.buffers
@@ -194,25 +190,7 @@ class Trial(Generic[CaseType, Result]):
         if constants := [n for n in self.buffers.kernel.constants if n in self.buffers.roles]:
             self.buffers.stage(0)
             self._publish(constants)
-        self._target = self.subject.start(self._inputs(), self._watching)
-
-    @property
-    def _slack(self) -> int:
-        return int(getattr(self.keywords, "vector_bytes", 0))
-
-    def _fence_of(self, name: str) -> Fence | None:
-        side = self.conditions.fence_of(name)
-        return side and Fence(side, self.conditions.alignment, self._slack)
-
-    def _checking_loads(self) -> AbstractContextManager[None]:
-        conditions = self.conditions
-        return bounds.checking_loads(bool(conditions.fence) or conditions.poison is not None)
-
-    @contextlib.contextmanager
-    def _watching(self) -> Iterator[None]:
-        poisons = self.conditions.poison is not None
-        with self._checking_loads(), self._allocations if poisons else contextlib.nullcontext():
-            yield
+        self._target = self.subject.start(self._inputs(), self._watch.over_a_call)
 
     def _call(self) -> None:
         self._publish(list(self.buffers.roles))
@@ -227,14 +205,14 @@ class Trial(Generic[CaseType, Result]):
         self.outputs = take_outputs(self.buffers, returned, self.subject.target.inputs)
 
     def _capture(self, late: Sequence[str]) -> Callable[[], None]:
-        with self._allocations.captured() as note_replay:
+        with self._watch.allocations.captured() as note_replay:
             work = functools.partial(self.produce_and_call, late)
             graph = graphs.capture(self.subject, work, self.on_device())
         outputs = self.outputs
 
         def replay() -> None:
             self.plan()
-            with self.subject.running(), self._checking_loads():
+            with self.subject.running(), self._watch.over_a_replay():
                 graph()
             note_replay()
             self.outputs = outputs

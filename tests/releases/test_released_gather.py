@@ -9,7 +9,7 @@ VLLM = {"strides"}
 # In the interpreter as on a GPU, exp2 flushes 2^-127.
 TRITON = {"subnormals"}
 PORTABLE = [
-    ("vllm-0.35.0", "vllm/gather-triton", VLLM | TRITON),
+    ("vllm-0.35.0", "vllm/gather-triton", VLLM | TRITON | {"huge-workspace", "unsigned-offsets"}),
     ("vllm-0.35.0", "vllm/gather-v41-triton", VLLM | TRITON),
     ("vllm-0.35.0", "vllm/gather-v41-rocm", VLLM | TRITON),
     ("vllm-0.35.0", "vllm/gather-v41-fp4", VLLM),
