@@ -64,6 +64,7 @@ def test_a_shipped_known_file_holds_the_violations_in_the_table_and_no_other(pat
     # The table has the first kind seen, and an access out of bounds shows in several ways.
     out_of_range = ("topk.negative-length", "topk.length-past-stride", "topk.length-past-bound")
     out_of_range += ("gather.huge-workspace", "gather.unsigned-offsets")
+    out_of_range += ("slots.past-the-table", "slots.stale-requests")
     other_symptoms = {
         (target, clause, kind)
         for target, clause, _ in violations(rows)
