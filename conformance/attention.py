@@ -31,7 +31,14 @@ from pytest_dsv4.contracts.attention.rows import (
 )
 from pytest_dsv4.contracts.attention.strategies import STANDARD_CASES, Batches, as_listed, examples
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.standard import at_full_size, each_matches, right, rule, standard_clauses
+from pytest_dsv4.contracts.standard import (
+    at_full_size,
+    each_matches,
+    on_rationed_memory,
+    right,
+    rule,
+    standard_clauses,
+)
 from pytest_dsv4.core.clauses import Scope, allows, claims, clause, feature, rows_over
 
 if TYPE_CHECKING:
@@ -350,21 +357,19 @@ out_buffer = rule(
 )
 
 
-@clause(
+huge_offsets = rule(
     "attention.huge-offsets",
     "required",
+    """Slots that lie 4 or 8 GiB into their cache, where a 32-bit offset has wrapped, are right.
+
+    Sent by vLLM's `_forward_decode`, whose caches share one pool of tens of GiB.
+    """,
+    run=on_rationed_memory,
     cases=Batches(BENIGN, far=True, names_ends=True, tokens=(1, 2), most_k=192, cpu_k=0),
     pinned=examples(one_token(Row(1, 128), first_slot=2**22, names_ends=True)),
     needs=[allows("huge_caches")],
     weight=0.125,
 )
-def huge_offsets(attention: Trial[AttentionCase, Attended]) -> None:
-    """Slots that lie 4 or 8 GiB into their cache, where a 32-bit offset has wrapped, are right.
-
-    Sent by vLLM's `_forward_decode`, whose caches share one pool of tens of GiB.
-    """
-    with attention.on_rationed_memory():
-        right(attention.eager())
 
 
 many_tokens = rule(

@@ -11,11 +11,11 @@ shuffled.
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from pytest_dsv4.contracts.drawing import one_of
 from pytest_dsv4.contracts.gather import KERNEL
-from pytest_dsv4.contracts.gather.cases import GatherCase, Request
+from pytest_dsv4.contracts.gather.cases import Request
 from pytest_dsv4.contracts.gather.limits import lengths_over
 from pytest_dsv4.contracts.gather.strategies import (
     ANY_REQUEST,
@@ -32,12 +32,14 @@ from pytest_dsv4.contracts.gather.strategies import (
     window,
 )
 from pytest_dsv4.contracts.pools import SHARED_POOL
-from pytest_dsv4.contracts.standard import Cases, at_full_size, right, rule, standard_clauses
-from pytest_dsv4.core.clauses import allows, clause, feature, rows_over, strided
-
-if TYPE_CHECKING:
-    from pytest_dsv4.contracts.gather.oracle import Gathered
-    from pytest_dsv4.contracts.trial import Trial
+from pytest_dsv4.contracts.standard import (
+    Cases,
+    at_full_size,
+    on_rationed_memory,
+    rule,
+    standard_clauses,
+)
+from pytest_dsv4.core.clauses import allows, feature, rows_over, strided
 
 
 def several(kind: Kind = benign, beside: Kind = benign, **more: Any) -> Batches:
@@ -261,9 +263,14 @@ page_stride = rule(
 )
 
 
-@clause(
+huge_offsets = rule(
     "gather.huge-offsets",
     "required",
+    """Pages that lie 2 or 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
+
+    Sent by vLLM's `_forward_prefill`, whose caches share one pool of tens of GiB.
+    """,
+    run=on_rationed_memory,
     cases=Batches(short, short, (1, 2, 4), (1, 2), far=(2**32, 2**31)),
     pinned=example(
         Request(2),
@@ -273,13 +280,6 @@ page_stride = rule(
     needs=[allows("huge_caches")],
     weight=0.75,
 )
-def huge_offsets(gather: Trial[GatherCase, Gathered]) -> None:
-    """Pages that lie 2 or 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
-
-    Sent by vLLM's `_forward_prefill`, whose caches share one pool of tens of GiB.
-    """
-    with gather.on_rationed_memory():
-        right(gather.eager())
 
 
 offset = rule(

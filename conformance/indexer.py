@@ -11,7 +11,6 @@ to that. A target that declares `bfloat16` is held to the bound for those roundi
 from __future__ import annotations
 
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 from pytest_dsv4.contracts.drawing import one_of
 from pytest_dsv4.contracts.indexer import KERNEL, limits
@@ -28,13 +27,14 @@ from pytest_dsv4.contracts.indexer.strategies import (
     several_pages,
     short,
 )
-from pytest_dsv4.contracts.standard import Cases, at_full_size, right, rule, standard_clauses
-from pytest_dsv4.core.clauses import allows, claims, clause, rows_over, strided
-
-if TYPE_CHECKING:
-    from pytest_dsv4.contracts.indexer.cases import IndexerCase
-    from pytest_dsv4.contracts.indexer.oracle import Scored
-    from pytest_dsv4.contracts.trial import Trial
+from pytest_dsv4.contracts.standard import (
+    Cases,
+    at_full_size,
+    on_rationed_memory,
+    rule,
+    standard_clauses,
+)
+from pytest_dsv4.core.clauses import allows, claims, rows_over, strided
 
 _BOTH = "vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`"
 _PAGED = limits.keys_in("paged_keys")
@@ -338,9 +338,14 @@ page_stride = rule(
 )
 
 
-@clause(
+huge_offsets = rule(
     "indexer.huge-offsets",
     "required",
+    """Pages that lie 2 or 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
+
+    Sent by vLLM's `sparse_attn_indexer`, whose caches share one pool of tens of GiB.
+    """,
+    run=on_rationed_memory,
     cases=Batches(
         several_pages, short, requests=(1, 2), gpu_requests=(), source="paged_keys", far=True
     ),
@@ -348,13 +353,6 @@ page_stride = rule(
     needs=[_PAGED, allows("huge_caches")],
     weight=0.25,
 )
-def huge_offsets(indexer: Trial[IndexerCase, Scored]) -> None:
-    """Pages that lie 2 or 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
-
-    Sent by vLLM's `sparse_attn_indexer`, whose caches share one pool of tens of GiB.
-    """
-    with indexer.on_rationed_memory():
-        right(indexer.eager())
 
 
 # What must not reach a score

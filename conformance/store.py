@@ -11,7 +11,13 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
-from pytest_dsv4.contracts.standard import Cases, at_full_size, right, rule, standard_clauses
+from pytest_dsv4.contracts.standard import (
+    Cases,
+    at_full_size,
+    on_rationed_memory,
+    rule,
+    standard_clauses,
+)
 from pytest_dsv4.contracts.store import KERNEL, limits
 from pytest_dsv4.contracts.store.cases import EXPONENTS, StoreCase
 from pytest_dsv4.contracts.store.strategies import Batches, page_1994
@@ -260,21 +266,19 @@ dummy_slot = rule(
 FAR = Batches(far=True, orders=("ends", "run"), tokens=(2, 3, 8), cpu_tokens=(2, 3))
 
 
-@clause(
+huge_offsets = rule(
     "store.huge-offsets",
     "required",
+    """Pages that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
+
+    Sent by vLLM's `_fused_qnorm_rope_kv_insert`, whose caches share one pool of tens of GiB.
+    """,
+    run=on_rationed_memory,
     cases=FAR,
     pinned=page_1994(FAR),
     needs=[allows("huge_caches")],
     weight=0.25,
 )
-def huge_offsets(store: Trial[StoreCase, Stored]) -> None:
-    """Pages that lie 4 GiB into their cache, where a 32-bit offset has wrapped, are right.
-
-    Sent by vLLM's `_fused_qnorm_rope_kv_insert`, whose caches share one pool of tens of GiB.
-    """
-    with store.on_rationed_memory():
-        right(store.eager())
 
 
 prefill_tokens = rule(

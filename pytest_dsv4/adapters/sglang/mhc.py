@@ -9,9 +9,9 @@ import sys
 from typing import Any
 from unittest import mock
 
-import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.hyper_connections import CONSTANTS, NARROW
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.sglang import RELEASE, SINCE_1_0_1
 from pytest_dsv4.core.declaring import target
@@ -19,10 +19,6 @@ from pytest_dsv4.core.declaring import target
 Results = tuple[Tensor, ...]
 
 MHC = "sglang.kernels.ops.layernorm.mhc"
-_CONSTANTS = (1e-6, 1e-6, 2.0, 20)
-"""The epsilons of the pre mix and of Sinkhorn, the post mix's factor, and the rounds."""
-NARROW = () if torch.cuda.is_available() else (512,)
-"""A width for the CPU, beside the models'."""
 
 sglang_mhc = functools.partial(
     target,
@@ -60,7 +56,7 @@ def _on_one_rank(step: Any, *arguments: object, **options: object) -> Any:
 def pre_step(
     streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor, norm_weight: Tensor, norm_eps: float
 ) -> Results:
-    arguments = (streams, fn, scale, base, norm_eps, *_CONSTANTS)
+    arguments = (streams, fn, scale, base, norm_eps, *CONSTANTS)
     post, comb, layer_input = _on_one_rank(
         locate("mhc_pre", MHC), *arguments, norm_weight=norm_weight, norm_eps=norm_eps
     )
@@ -77,7 +73,7 @@ def fused_step(
     x: Tensor, streams: Tensor, post: Tensor, comb: Tensor, fn: Tensor, scale: Tensor,
     base: Tensor, norm_weight: Tensor, norm_eps: float,
 ) -> Results:  # fmt: skip
-    arguments = (x, streams, post[..., None], comb, fn, scale, base, norm_eps, *_CONSTANTS)
+    arguments = (x, streams, post[..., None], comb, fn, scale, base, norm_eps, *CONSTANTS)
     new, post, comb, layer_input = _on_one_rank(
         locate("mhc_fused_post_pre", MHC), *arguments, norm_weight=norm_weight, norm_eps=norm_eps
     )
@@ -104,7 +100,7 @@ def pre_in_torch(
     streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor, norm_eps: float
 ) -> Results:
     step = locate("_mhc_pre_torch", MHC)
-    post, comb, layer_input = step(streams, fn, scale, base, norm_eps, *_CONSTANTS)
+    post, comb, layer_input = step(streams, fn, scale, base, norm_eps, *CONSTANTS)
     return layer_input, post.squeeze(-1), comb
 
 

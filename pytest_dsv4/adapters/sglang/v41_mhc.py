@@ -8,8 +8,9 @@ from typing import Any
 from torch import Tensor
 
 from pytest_dsv4.adapters.hardware import MAJOR
+from pytest_dsv4.adapters.hyper_connections import NARROW
 from pytest_dsv4.adapters.lookup import locate
-from pytest_dsv4.adapters.sglang.mhc import MHC, NARROW, Results, sglang_mhc
+from pytest_dsv4.adapters.sglang.mhc import MHC, Results, sglang_mhc
 
 _v41 = functools.partial(sglang_mhc, hidden=(*NARROW, 5120), norm_eps=1e-20)
 _mixes = functools.partial(_v41, only="mixes", precision="float32")

@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-import torch
 from torch import Tensor
 
+from pytest_dsv4.adapters.hyper_connections import CONSTANTS, NARROW
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import RELEASE, SINCE_0_35
 from pytest_dsv4.core.declaring import target
@@ -17,10 +17,6 @@ Results = tuple[Tensor, ...]
 TILELANG = "vllm.model_executor.kernels.mhc.tilelang"
 TRITON = "vllm.model_executor.kernels.mhc.triton"
 TORCH = "vllm.model_executor.kernels.mhc.torch"
-CONSTANTS = (1e-6, 1e-6, 2.0, 20)
-"""The epsilons of the pre mix and of Sinkhorn, the post mix's factor, and the rounds."""
-NARROW = () if torch.cuda.is_available() else (512,)
-"""A width for the CPU, beside the models'."""
 
 vllm_mhc = functools.partial(
     target,

@@ -9,11 +9,10 @@ import torch
 from torch import Tensor
 
 from pytest_dsv4.adapters.hardware import only_on
+from pytest_dsv4.adapters.hyper_connections import CONSTANTS, NARROW
 from pytest_dsv4.adapters.lookup import locate
 from pytest_dsv4.adapters.vllm import SINCE_0_35
 from pytest_dsv4.adapters.vllm.mhc import (
-    CONSTANTS,
-    NARROW,
     TILELANG,
     TORCH,
     TRITON,

@@ -11,8 +11,6 @@ from pytest_dsv4.contracts.formats import FORMATS, AttentionFormat
 from pytest_dsv4.contracts.sizes import round_up, units_for
 from pytest_dsv4.core.targets import Target
 
-"""In bytes. Past it an offset wraps in 32 bits, be it signed or not, of bytes or of bf16."""
-
 OneCache = TypeVar("OneCache", AttentionCase, ExtraCache)
 
 
@@ -24,6 +22,9 @@ def page_stride(target: Target, format: AttentionFormat, page_size: int, gap: in
 
 
 def first_far_slot(cache: OneCache, straddling: bool, offset: int = 2**32) -> int:
-    """So that the slots lie past `offset` bytes: all of them, or the later half."""
+    """So that the slots lie past `offset` bytes: all of them, or the later half.
+
+    Past 2^32 bytes an offset wraps in 32 bits, be it signed or not, of bytes or of bf16.
+    """
     size, stride = (cache.page_size, cache.page_stride) if cache.page_size else (1, 2 * WIDTH)
     return (units_for(offset, stride) - cache.slots // size // 2 * straddling) * size

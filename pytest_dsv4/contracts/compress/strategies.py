@@ -242,8 +242,9 @@ def _in_a_cache(
     case: CompressCase, target: Target, format: FormatName, page_size: int, gap: int = 0
 ) -> CompressCase:
     slots = max(sum(case.entries) + 2, page_size + 1)  # so that there is a second page
-    pool = pools.pool_for(target, format, page_size, slots, gap)
-    if not limits_of(target).any_page_stride:
+    if limits_of(target).any_page_stride:
+        pool = pools.pool_for(target, format, page_size, slots, gap)
+    else:
         pool = pools.dense_pool(target, format, page_size, slots)
     return replace(case, pool=pool, sink_slot=not limits_of(target).slot_zero)
 

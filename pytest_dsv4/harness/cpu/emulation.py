@@ -14,14 +14,13 @@ from unittest import mock
 
 import torch
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_map_only
 
 from .errors import Unsupported
+from .modes import ALLOCATORS, OperatorMode
 from .placement import Placement, address, tensors_in
 
 _NATIVE = "an emulated graph cannot record the native code that this target calls"
-_ALLOCATORS = {"empty", "empty_like", "empty_strided", "new_empty", "new_empty_strided"}
 _HOST_READS = {"tolist", "numpy", "cpu", "__array__"}
 _ESCAPES = {"data_ptr", "__dlpack__"}
 
@@ -52,7 +51,7 @@ class Graph:
             raise Unsupported(_NATIVE)
 
 
-class _Recording(TorchDispatchMode):
+class _Recording(OperatorMode):
     def __init__(self, on_device: Iterable[torch.Tensor]) -> None:
         super().__init__()  # type: ignore[no-untyped-call]
         self.escaped = False
@@ -61,11 +60,6 @@ class _Recording(TorchDispatchMode):
         self.placement = Placement(on_device)
         self._nodes: list[Callable[[], object]] = []
         self._memory: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Torch would import its compiler, which takes seconds, only to turn it off here."""
-        return "torch._dynamo" in sys.modules
 
     @contextlib.contextmanager
     def active(self) -> Iterator[None]:
@@ -124,7 +118,7 @@ class _Recording(TorchDispatchMode):
             result = operator(*args, **kwargs)
             if self.placement.on_device((args, kwargs)):
                 self.placement.note_on_device(result)
-            if name in _ALLOCATORS:
+            if name in ALLOCATORS:
                 result.as_strided(
                     (result.untyped_storage().nbytes() // result.itemsize,), (1,)
                 ).zero_()

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import sys
 import weakref
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -11,21 +10,14 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils._python_dispatch import TorchDispatchMode
 
 from pytest_dsv4.core.errors import Violation
 from pytest_dsv4.harness.cpu.bounds import calling_line
+from pytest_dsv4.harness.cpu.modes import ALLOCATORS, OperatorMode
 from pytest_dsv4.harness.run.bits import first_true, own_storage
 
 _GUARD = 2**14  # bytes. As a multiple of 512 it keeps the allocator's alignment.
-_UNSET = {
-    "empty",
-    "empty_like",
-    "empty_strided",
-    "empty_permuted",
-    "new_empty",
-    "new_empty_strided",
-}
+_UNSET = ALLOCATORS | {"empty_permuted"}
 _SET = {form.format(n) for n in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")}
 
 
@@ -40,7 +32,7 @@ class _Block:
         return self.whole.as_strided((2, _GUARD), (len(self.whole) - _GUARD, 1))
 
 
-class Allocations(TorchDispatchMode):
+class Allocations(OperatorMode):
     """Enter it around each call of the target. In a graph, each replay poisons afresh."""
 
     def __init__(self, poison: int, device: torch.device, slack: int = 0) -> None:
@@ -48,11 +40,6 @@ class Allocations(TorchDispatchMode):
         super().__init__()  # type: ignore[no-untyped-call]
         self._poison, self._device, self._slack = poison, device, slack
         self._blocks: dict[int, _Block] = {}
-
-    @classmethod
-    def _should_skip_dynamo(cls) -> bool:
-        """Torch would import its compiler, which takes seconds, only to turn it off here."""
-        return "torch._dynamo" in sys.modules
 
     def __torch_dispatch__(
         self, operator: Any, types: Any, args: Any = (), kwargs: Any = None

@@ -15,7 +15,7 @@ from pytest_dsv4.core.conditions import Load
 from pytest_dsv4.harness.run import producers
 from pytest_dsv4.harness.run.bits import mix
 
-_WORDS = 2**24  # more than any L2 holds
+_WORDS = 2**24  # more than an H100's L2 holds
 _PASSES = 8
 _LINES, _APART = tl.constexpr(8), tl.constexpr(4096)
 _BURST_NANOSECONDS = tl.constexpr(400_000)
