@@ -11,7 +11,7 @@ import torch
 
 from pytest_dsv4.core.errors import NotRun, Violation
 from pytest_dsv4.harness.cpu.errors import Unsupported
-from pytest_dsv4.harness.run import blame
+from pytest_dsv4.harness.run import blame, memory
 from pytest_dsv4.harness.run.subject import Subject
 
 
@@ -74,6 +74,7 @@ def _emulate(
 
 def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:
     graph = torch.cuda.CUDAGraph()
+    memory.trim()  # a graph cannot reuse what the warm-up left cached
     with subject.running(), on_side_stream(subject.device), _no_collection():
         # Not `torch.cuda.graph`, which collects garbage and empties the allocator every time.
         graph.capture_begin()

@@ -49,7 +49,7 @@ def rationed(device: torch.device) -> Iterator[None]:
 
 
 def trim() -> None:
-    """Give back what earlier cases cached. Each graph has a pool that no other reuses."""
+    """Give back what earlier calls cached. Each graph has a pool that no other reuses."""
     mappings.release()
     # Empty until CUDA is open. `memory_reserved` would flatten it first, at a twentieth of a case.
     statistics = torch.cuda.memory_stats_as_nested_dict()
