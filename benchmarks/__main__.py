@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import importlib
 import os
+from pathlib import Path
 
 from benchmarks.runs import Options
 from pytest_dsv4.harness.process.worker import Worker
@@ -15,8 +16,11 @@ _FIGURES = {
     "races": "the seeds in which top-k's load finds a race in the installed FlashInfer",
     "false-alarms": "violations of the reference and the legal variants",
     "profiles": "the time that smoke and ci take on the reference",
-    "throughput": "top-k cases a second, beside Hypothesis alone",
-    "stages": "where the time of a top-k case goes",
+    "throughput": "top-k cases a second, beside another commit's",
+    "stages": "where the time of a case goes, in each contract",
+    "waiting": "a first smoke run on the installed vLLM, beside another commit's",
+    "budget": "how near to its budget a run ends",
+    "mutation": "one-token changes to the installed engines' Triton kernels that are caught",
     "shrinking": "the time from a hang or a crash to its smallest case",
     "memory": "peak memory under ci, and over ten times the cases",
     "topk-kernels": "the reference top-k beside torch and FlashInfer",
@@ -37,7 +41,8 @@ def main() -> None:
     versions = ", ".join(f"{name} {version}" for name, version in hardware.versions.items())
     print(f"{hardware.name}, {cores} cores; {versions}", flush=True)
     processes = given.processes or min(cores, 8)
-    options = Options(hardware.device, processes, given.seed, given.seeds, given.cases, given.k)
+    chosen = (given.seed, given.seeds, given.cases, given.k, given.target, given.against)
+    options = Options(hardware.device, processes, *chosen)
     importlib.import_module(f"benchmarks.{given.figure.replace('-', '_')}").measure(options)
 
 
@@ -54,6 +59,8 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=_positive, default=20, help="for detection and races")
     parser.add_argument("--cases", type=_positive, default=100_000, help="for false-alarms")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="narrow each run, as pytest's")
+    parser.add_argument("--target", help="for throughput, stages and budget")
+    parser.add_argument("--against", type=Path, metavar="FOLDER", help="a checkout to compare with")
     return parser
 
 

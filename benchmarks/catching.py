@@ -19,7 +19,7 @@ from pytest_dsv4.core.contracts import CONTROLS
 from pytest_dsv4.core.profiles import PROFILES
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.harness.process.worker import Worker
-from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.generating import seed_for
 from pytest_dsv4.harness.search.search import Budget, Finding, Search
 from pytest_dsv4.plugin import ids
 
@@ -75,7 +75,7 @@ def search(
 ) -> Finding:
     """Up to the first failure, which is not shrunk."""
     clause, worker = find_clause(id), _worker(device)
-    cases = PROFILES["ci"].cases_for(device, clause.weight)
+    cases = PROFILES["ci"].cases_for(device, clause)
     budget = Budget(cases, timeout, 0, seed_for(id, seed), confirm=False)
     start = functools.partial(worker.start, target, id)
     return Search(start, worker.reset, budget).run(clause.cases(Scope(target, device, "ci")), ())
@@ -84,7 +84,7 @@ def search(
 def _search(device: Device, target: Target, seeds: Sequence[int]) -> list[float]:
     fault, shares = target.fault, []
     assert fault is not None
-    cases = PROFILES["ci"].cases_for(device, find_clause(fault.clause).weight)
+    cases = PROFILES["ci"].cases_for(device, find_clause(fault.clause))
     for seed in seeds:
         finding = search(device, target, fault.clause, seed, fault.timeout or _DEADLINE)
         verdict = finding.verdict

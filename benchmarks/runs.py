@@ -28,6 +28,9 @@ class Options:
     cases: int
     keyword: str
     """Narrows each run, as pytest's `-k` does."""
+    target: str | None = None
+    against: Path | None = None
+    """A checkout of another commit."""
 
     def narrowed(self, keyword: str) -> Options:
         both = " and ".join(f"({each})" for each in (self.keyword, keyword) if each)
@@ -67,8 +70,10 @@ def run_suite(
     processes: int = 1,
     environment: Mapping[str, str] | None = None,
     watch: Callable[[int], None] | None = None,
+    checkout: Path | None = None,
 ) -> Run:
     """`watch` is called with pytest's process id, again and again while it runs."""
+    variables = {**os.environ, **(environment or {})}
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output.txt")
         command = suite_command(options, f"--dsv4-report={folder}", *arguments, seed=seed)
@@ -76,7 +81,7 @@ def run_suite(
         started = time.perf_counter()
         with log.open("w") as output:
             process = subprocess.Popen(
-                command, env={**os.environ, **(environment or {})}, stdout=output, stderr=output
+                command, cwd=checkout, env=variables, stdout=output, stderr=output
             )
             while watch and process.poll() is None:
                 watch(process.pid)

@@ -1,4 +1,4 @@
-"""Where the time of a top-k case goes, with drawing and judging in this one process."""
+"""Where the time of a case goes, with drawing and judging in this one process."""
 
 from __future__ import annotations
 
@@ -7,35 +7,32 @@ import functools
 import gc
 import pkgutil
 import subprocess
+import sys
 import time
 from collections import defaultdict
 from collections.abc import Iterator
+from pathlib import Path
 from unittest import mock
 
-from benchmarks.runs import REFERENCE, Options, suite_command
+from benchmarks.runs import Options, suite_command
 from benchmarks.tables import print_table
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of
-from pytest_dsv4.core.contracts import REFERENCES
 from pytest_dsv4.core.profiles import PROFILES
 from pytest_dsv4.harness.process.in_process import InProcess
-from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.generating import seed_for
 from pytest_dsv4.harness.search.search import Budget, Search
+from pytest_dsv4.plugin.sources import Finder, Request
 
-_DRAWING = "drawing the case"
+_DRAWING = "Drawing"
 _STAGES = {
-    "making guarded buffers": ["contracts.buffers.Buffers.__init__"],
-    "making scores": ["contracts.buffers.Buffers.stage"],
-    "calling the target": [
-        "harness.run.subject.Subject.call",
-        "harness.run.subject.Subject._drain",
-    ],
-    "checking guards": ["contracts.buffers.check_all"],
-    "the oracle": [
-        f"contracts.topk.oracle.Selection.expect_{what}"
-        for what in ("exact", "exact_or_in_range", "ties_to", "same_bits")
-    ],
-    "capturing graphs": ["harness.run.graphs.capture"],
-    "the rest of the worker": ["harness.process.service.Service.judge"],
+    "Buffers": ["contracts.buffers.Buffers.__init__"],
+    "Values": ["contracts.buffers.Buffers.stage"],
+    "Target": ["harness.run.subject.Subject.call", "harness.run.subject.Subject._drain"],
+    "Guards": ["contracts.buffers.check_all"],
+    "Capture": ["harness.run.graphs.capture"],
+    "Rest": [f"contracts.trial.Trial.{n}" for n in ("__init__", "_call", "plan", "result")],
+    "Oracle": ["harness.process.service._run", "contracts.trial.Trial._judged"],
 }
 
 
@@ -66,46 +63,50 @@ class _Stopwatch:
 
 def measure(options: Options) -> None:
     runner = InProcess(options.device)
-    checks = _checks(runner, options)
-    for clause, scope in checks:  # compiles, and fills the caches
-        _search(runner, clause, scope, options.seed)
-    gc.freeze()  # as a worker does
-    stopwatch = _Stopwatch()
-    with contextlib.ExitStack() as patches:
-        for name, places in _STAGES.items():
-            for place in (f"pytest_dsv4.{place}" for place in places):
-                timed = stopwatch.stage(name)(pkgutil.resolve_name(place))
-                patches.enter_context(mock.patch(place, timed))
-        with stopwatch.stage(_DRAWING):
-            cases = sum(_search(runner, clause, scope, options.seed) for clause, scope in checks)
-    spent = {name: stopwatch.seconds[name] for name in (_DRAWING, *_STAGES)}
-    spent[f"all, over {cases:,} cases"] = total = sum(spent.values())
-    print_table(
-        ("Stage", "ms a case", "Share"),
-        ([name, 1e3 * each / cases, f"{each / total:.0%}"] for name, each in spent.items()),
-    )
+    rows = []
+    for contract, checks in _checks(runner, options).items():
+        for clause, scope in checks * (options.device == "cuda"):  # compiles, and fills the caches
+            _search(runner, clause, scope, options.seed)
+        gc.freeze()  # as a worker does
+        stopwatch = _Stopwatch()
+        with contextlib.ExitStack() as patches:
+            for name, places in _STAGES.items():
+                for place in (f"pytest_dsv4.{place}" for place in places):
+                    timed = stopwatch.stage(name)(pkgutil.resolve_name(place))
+                    patches.enter_context(mock.patch(place, timed))
+            with stopwatch.stage(_DRAWING):
+                cases = sum(_search(runner, *check, options.seed) for check in checks)
+        spent = [1e3 * stopwatch.seconds[name] / cases for name in (_DRAWING, *_STAGES)]
+        rows.append([contract, cases, *spent, sum(spent)])
+        print(*rows[-1][:2], *(f"{each:.2f}" for each in rows[-1][2:]), file=sys.stderr)
+    print_table(("ms a case", "Cases", _DRAWING, *_STAGES, "All"), rows)
 
 
-def _checks(runner: InProcess, options: Options) -> list[tuple[Clause, Scope]]:
-    command = suite_command(options, REFERENCE, "--collect-only")
+def _checks(runner: InProcess, options: Options) -> dict[str, list[tuple[Clause, Scope]]]:
+    """Of each kernel contract's first target."""
+    name = options.target or "reference"
+    command = suite_command(options, f"--dsv4-target={name}", "--collect-only")
     listed = subprocess.run(command, capture_output=True, text=True, check=False).stdout
-    targets = runner.discover(REFERENCES).targets
-    checks = [
-        (clause, scope)
-        for scope in (Scope(target, options.device, "ci") for target in targets)
-        for clause in clauses_of("topk").values()
-        if f"{clause.id}[{scope.target.name}]" in listed and not clause.obstacle(scope)
-    ]
+    checks: dict[str, list[tuple[Clause, Scope]]] = {}
+    for target in Finder(runner).find(Request(name, Path.cwd())):
+        scope = Scope(target, options.device, "smoke")
+        own = [
+            (clause, scope)
+            for clause in clauses_of(target.contract).values()
+            if f"{clause.id}[{target.name}]" in listed and not clause.obstacle(scope)
+        ]
+        if own and find_kernel(target.contract):
+            checks.setdefault(target.contract, own)
     if not checks:
-        raise SystemExit(f"-k {options.keyword!r} leaves no top-k check")
+        raise SystemExit(f"-k {options.keyword!r} leaves no check of a kernel")
     return checks
 
 
 def _search(runner: InProcess, clause: Clause, scope: Scope, seed: int) -> int:
     start = functools.partial(runner.start, scope.target, clause.id)
-    cases = PROFILES["ci"].cases_for(scope.device, clause.weight)
+    cases = PROFILES[scope.profile].cases_for(scope.device, clause)
     search = Search(start, runner.reset, Budget(cases, 0, 0, seed_for(clause.id, seed)))
-    finding = search.run(clause.cases(scope), clause.pinned(scope))
-    if finding.verdict.outcome != "pass":
+    finding = search.run(clause.cases(scope), ())
+    if finding.verdict.outcome not in ("pass", "not-run"):
         raise SystemExit(f"{clause.id}[{scope.target.name}]: {finding.verdict.detail}")
     return finding.cases

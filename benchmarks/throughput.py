@@ -1,43 +1,31 @@
-"""Top-k cases a second, beside the ceiling: Hypothesis drawing the GPU's cases for no target."""
+"""Top-k cases a second in one process, beside those of another commit on the same clauses."""
 
 from __future__ import annotations
 
-import time
+from pathlib import Path
 
 from benchmarks.runs import Options, run_suite
 from benchmarks.tables import print_table
-from pytest_dsv4.core.clauses import Scope, clauses_of
-from pytest_dsv4.core.declaring import declared
-from pytest_dsv4.core.profiles import PROFILES
-from pytest_dsv4.core.verdicts import Verdict
-from pytest_dsv4.harness.search.search import Budget, Search
-
-_TARGETS = ("--dsv4-target=reference/per-row", "--dsv4-target=reference/persistent")
+from pytest_dsv4.report.results import Result
 
 
 def measure(options: Options) -> None:
+    runs = {"this commit": _checks(options, None)}
+    if options.against:
+        other = runs[options.against.name] = _checks(options, options.against)
+        shared = {clause: r for clause, r in runs["this commit"].items() if clause in other}
+        runs["this commit, on those clauses"] = shared
+    rows = []
+    for label, checks in runs.items():
+        cases, seconds = (sum(getattr(r, n) for r in checks.values()) for n in ("cases", "seconds"))
+        rows.append([label, len(checks), cases, seconds, cases / seconds])
+    print_table(("Run", "Clauses", "Cases", "Seconds", "Cases a second"), rows)
+
+
+def _checks(options: Options, checkout: Path | None) -> dict[str, Result]:
+    """Those that pass, less the first, in whose time the target loads."""
+    arguments = (f"--dsv4-target={options.target or 'reference/persistent'}", "-m", "required")
     if options.device == "cuda":  # fills the compile cache
-        run_suite(options, *_TARGETS, "--dsv4-profile=smoke", processes=options.processes)
-    rows = [("Hypothesis alone", *_hypothesis_alone(options.seed))]
-    for processes in sorted({1, options.processes}):
-        run = run_suite(options, *_TARGETS, processes=processes).passed()
-        rows.append((f"-n {processes}, the whole command", run.cases, run.seconds))
-        in_checks = sum(result.seconds for result in run.results) / processes
-        rows.append((f"-n {processes}, the checks alone", run.cases, in_checks))
-    print_table(
-        ("Run", "Cases", "Seconds", "Cases a second"),
-        ([label, cases, seconds, cases / seconds] for label, cases, seconds in rows),
-    )
-
-
-def _hypothesis_alone(seed: int) -> tuple[int, float]:
-    from pytest_dsv4.contracts.topk.reference import per_row
-
-    scope, cases = Scope(declared(per_row), "cuda", "ci"), 0
-    clauses = [clause for clause in clauses_of("topk").values() if not clause.obstacle(scope)]
-    started = time.perf_counter()
-    for clause in clauses:
-        budget = Budget(PROFILES["ci"].cases_for("cuda", clause.weight), 1, 0, seed)
-        search = Search(lambda case, timeout: lambda: Verdict("pass"), lambda: None, budget)
-        cases += search.run(clause.cases(scope), ()).cases
-    return cases, time.perf_counter() - started
+        run_suite(options, *arguments, "--dsv4-profile=smoke", checkout=checkout)
+    results = run_suite(options, *arguments, "--dsv4-shrink-time=0", checkout=checkout).results
+    return {r.clause: r for r in [r for r in results if r.cases][1:] if r.outcome == "pass"}

@@ -19,6 +19,7 @@ from pytest_dsv4.contracts.compress import KERNEL, limits
 from pytest_dsv4.contracts.compress.cases import Chunk, CompressCase, Step
 from pytest_dsv4.contracts.compress.strategies import Histories, examples
 from pytest_dsv4.contracts.conditioned import Loaded
+from pytest_dsv4.contracts.drawing import drawn
 from pytest_dsv4.contracts.standard import (
     Cases,
     each_matches,
@@ -328,7 +329,8 @@ def _with_an_idle_step(scope: Scope) -> st.SearchStrategy[CompressCase]:
         first, *rest = case.steps
         return replace(case, steps=(first, Step(rest[0].phase, ()), *rest))
 
-    return SHORT(scope).map(idling)
+    cases = SHORT(scope)
+    return drawn(lambda drawing: idling(drawing.draw(cases)))
 
 
 STANDARD = standard_clauses(

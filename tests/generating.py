@@ -1,6 +1,6 @@
 """The cases that clauses generate, for tests of the strategies themselves."""
 
-import contextlib
+import itertools
 
 import hypothesis
 import torch
@@ -9,11 +9,7 @@ from pytest_dsv4.contracts.buffers import Buffers
 from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Scope, clauses_of
 from pytest_dsv4.core.profiles import PROFILES
-from pytest_dsv4.harness.search.rounds import draw_distinct, seed_for
-
-
-class _Enough(BaseException):
-    """Not an `Exception`, which Hypothesis would shrink."""
+from pytest_dsv4.harness.search.generating import distinct, seed_for
 
 
 def generated(clause, scope, count):
@@ -46,13 +42,6 @@ def staged(contract, case, step=0, device="cpu"):
 
 def searched(clause, scope, seed):
     """The cases that a run with this seed generates."""
-    cases, count = [], PROFILES[scope.profile].cases_for(scope.device, clause.weight)
-
-    def take(_, case):
-        cases.append(case)
-        if len(cases) == count:
-            raise _Enough
-
-    with contextlib.suppress(_Enough):
-        draw_distinct(clause.cases(scope), seed_for(clause.id, seed), take)
-    return cases
+    count = PROFILES[scope.profile].cases_for(scope.device, clause)
+    cases = distinct(clause.cases(scope), seed_for(clause.id, seed))
+    return [each.case for each in itertools.islice(cases, count)]

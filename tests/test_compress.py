@@ -25,7 +25,7 @@ from pytest_dsv4.core.errors import AdapterError, BadInput, Violation
 from pytest_dsv4.core.models import MODELS
 from pytest_dsv4.core.narrowing import narrowed
 from pytest_dsv4.harness.process.worker import Worker
-from pytest_dsv4.harness.search.rounds import seed_for
+from pytest_dsv4.harness.search.generating import seed_for
 from pytest_dsv4.harness.search.search import Budget, Search
 
 HISTORY = CompressCase(

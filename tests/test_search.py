@@ -1,9 +1,11 @@
 """Shrinking, on whole numbers in place of cases."""
 
 import itertools
+from types import SimpleNamespace
 
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.drawing import drawn
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.search import search
 from pytest_dsv4.harness.search.search import Budget, Search
@@ -76,9 +78,9 @@ def test_an_error_ends_the_search_and_is_no_violation():
     assert (finding.verdict.outcome, finding.cases) == ("error", 1)
 
 
-def judged_by(strategy, cases):
+def judged_by(strategy, cases, skip=0):
     seen = []
-    budget = Budget(cases=cases, timeout=10, shrink_seconds=0, seed=0)
+    budget = Budget(cases=cases, timeout=10, shrink_seconds=0, seed=0, skip=skip)
     Search(starting(lambda case, _: seen.append(case) or PASS), lambda: None, budget).run(
         strategy, ()
     )
@@ -94,26 +96,59 @@ def test_cases_are_fresh_draws_and_not_variations_of_one_another():
 
 def test_a_strategy_with_few_cases_ends_when_it_has_given_them():
     assert sorted(judged_by(st.sampled_from(range(5)), 100)) == [0, 1, 2, 3, 4]
+    assert sorted(judged_by(drawn(lambda drawing: drawing.below(5)), 100)) == [0, 1, 2, 3, 4]
 
 
-def test_each_case_begins_before_the_next_is_drawn_and_is_judged_once():
-    events = []
-
-    def note(what):
-        return lambda case, *_: events.append((what, case)) or (case if what == "drawn" else PASS)
-
-    numbers = itertools.count()
-    strategy = st.integers().map(lambda _: next(numbers)).map(note("drawn"))
+def test_each_case_begins_before_the_last_one_is_judged_and_is_judged_once():
+    events, numbers = [], itertools.count()
     budget = Budget(cases=20, timeout=10, shrink_seconds=0, seed=0)
 
     def start(case, timeout):
-        note("begun")(case)
-        return lambda: note("judged")(case)
+        events.append(("begun", case))
+        return lambda: events.append(("judged", case)) or PASS
 
-    Search(start, lambda: None, budget).run(strategy, ())
+    Search(start, lambda: None, budget).run(drawn(lambda drawing: next(numbers)), ())
 
-    steps = [[("begun", n), ("drawn", n + 1), ("judged", n)] for n in range(20)]
-    assert events == [("drawn", 0), *itertools.chain(*steps)]
+    steps = [[("begun", n + 1), ("judged", n)] for n in range(19)]
+    assert events == [("begun", 0), *itertools.chain(*steps), ("judged", 19)]
+
+
+def digits(drawing):
+    return tuple(drawing.several(lambda part: part.below(10), 1, 8))
+
+
+def test_a_dealt_case_shrinks_from_its_own_choices():
+    """So rare a failure would not be met again by chance."""
+    for seed in range(5):
+        budget = Budget(cases=10**5, timeout=10, shrink_seconds=30, seed=seed)
+        judge = starting(lambda case, _: WRONG if case.count(7) >= 4 else PASS)
+        finding = Search(judge, lambda: None, budget).run(drawn(digits), ())
+        assert (finding.case, finding.origin) == ((7, 7, 7, 7), "shrunk")
+
+
+def test_the_plainest_case_is_first_and_the_next_few_take_every_option():
+    seen = judged_by(drawn(lambda drawing: (drawing.below(12), drawing.below(2**20))), 13)
+    assert seen[0] == (0, 0)
+    assert {first for first, _ in seen[1:]} == {*range(12)}
+
+
+def test_a_search_can_go_on_where_another_stopped():
+    whole = judged_by(drawn(digits), 50)
+    assert judged_by(drawn(digits), 30, skip=20) == whole[20:]
+
+
+def test_a_search_for_a_time_leaves_out_loading(monkeypatch):
+    clock = [0.0]
+    monkeypatch.setattr(search, "time", SimpleNamespace(monotonic=lambda: clock[0]))
+
+    def judge(case, timeout):
+        loading = 100 * (not clock[0])
+        clock[0] += 0.5 + loading
+        return Verdict("pass", loading=loading)
+
+    budget = Budget(cases=2, timeout=10, shrink_seconds=0, seed=0, seconds=20)
+    finding = Search(starting(judge), lambda: None, budget).run(drawn(digits), ())
+    assert (finding.cases, finding.seconds) == (40, 20)
 
 
 def test_a_failure_in_any_place_of_a_round_shrinks():

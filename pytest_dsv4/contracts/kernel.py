@@ -210,7 +210,12 @@ class Kernel:
                 yield replace(case, conditions=replace(conditions, fenced=name))
 
     def part(self, name: str) -> Any:
-        return importlib.import_module(f"{__package__}.{self.name}.{name}")
+        return _part(self.name, name)
+
+
+@functools.cache
+def _part(contract: str, name: str) -> Any:
+    return importlib.import_module(f"{__package__}.{contract}.{name}")
 
 
 @functools.cache

@@ -56,6 +56,8 @@ class Clause:
     source: str = ""
     """For a user's own clause, the module or file in which it was found."""
     attribute: str = ""
+    gpu_factor: float = 1
+    """Scales `weight` on a GPU, for a clause whose cases cost little there."""
 
     @property
     def contract(self) -> str:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from pytest_dsv4.core.clauses import Clause
 from pytest_dsv4.core.targets import Device
 
 
@@ -15,7 +16,8 @@ class Profile:
     """Generated cases for each clause and target, before the clause's weight."""
     shrink_seconds: float
 
-    def cases_for(self, device: Device, weight: float) -> int:
+    def cases_for(self, device: Device, clause: Clause) -> int:
+        weight = clause.weight * (clause.gpu_factor if device == "cuda" else 1)
         return max(2, math.ceil(self.cases[device] * weight))
 
 

@@ -32,6 +32,8 @@ class Verdict:
     idle: bool = False
     """The target was never given any work, as in a batch of no rows."""
     failure_rate: float | None = None
+    loading: float = 0
+    """Seconds spent on starting a worker, importing and compiling."""
 
 
 Pending = Callable[[], Verdict]

@@ -2,19 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pytest
 
 from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.harness.process.worker import Executor
 from pytest_dsv4.plugin import junit
 from pytest_dsv4.plugin.ids import module_id, test_id
 from pytest_dsv4.plugin.plan import Check
-from pytest_dsv4.plugin.runner import Runner
 from pytest_dsv4.report.message import failure_message, one_line
 from pytest_dsv4.report.results import Result
+
+
+class Running(NamedTuple):
+    run: Callable[[Check], Result]
+    executor: Executor
 
 
 class CheckFailed(Exception):
@@ -33,7 +38,7 @@ class Refusal(pytest.Collector):
 
 
 class ContractNode(pytest.Collector):
-    def __init__(self, *, checks: Sequence[Check], runner: Runner, **kwargs: Any) -> None:
+    def __init__(self, *, checks: Sequence[Check], runner: Running, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self._checks, self._runner = checks, runner
 
@@ -48,7 +53,7 @@ class ContractNode(pytest.Collector):
 
 
 class CheckItem(pytest.Item):
-    def __init__(self, *, check: Check, runner: Runner, **kwargs: Any) -> None:
+    def __init__(self, *, check: Check, runner: Running, **kwargs: Any) -> None:
         super().__init__(**kwargs)
         self.check, self._runner = check, runner
         self.result: Result | None = None
@@ -89,7 +94,7 @@ class CheckItem(pytest.Item):
 
 
 def contract_nodes(
-    session: pytest.Session, checks: Sequence[Check], runner: Runner
+    session: pytest.Session, checks: Sequence[Check], runner: Running
 ) -> Iterator[ContractNode]:
     for contract in dict.fromkeys(check.target.contract for check in checks):
         nodeid = module_id(contract)
@@ -101,3 +106,10 @@ def contract_nodes(
             checks=[check for check in checks if check.target.contract == contract],
             runner=runner,
         )
+
+
+def selected_checks(session: pytest.Session) -> list[Check]:
+    """Less those that the host's markers may keep from running."""
+    items = (item for item in session.items if isinstance(item, CheckItem))
+    unsure = ("skip", "skipif", "xfail")
+    return [item.check for item in items if not any(map(item.get_closest_marker, unsure))]

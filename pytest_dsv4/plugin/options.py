@@ -11,6 +11,7 @@ from pytest_dsv4.core.profiles import PROFILES
 _WITH_INI = {
     "device": ("auto|cpu|cuda", "where targets run; cuda with no GPU is an error (default: auto)"),
     "profile": ("|".join(PROFILES), "how many cases to generate (default: ci)"),
+    "budget": ("S", "seconds to search in all; the profile, by default smoke, is the minimum"),
     "model": (
         f"{'|'.join(MODELS)}|FILE",
         "generate only that model's shapes; FILE is its config.json (default: every model's)",

@@ -36,6 +36,7 @@ def save_report(
         "hardware": outline.hardware,
         "versions": outline.versions,
         "profile": settings.profile.name,
+        "budget": settings.budget,
         "model": settings.model and settings.model.name,
         "coverage": tally.coverage(),
         "seed": settings.seed,

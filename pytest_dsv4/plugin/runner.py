@@ -5,12 +5,11 @@ from __future__ import annotations
 import dataclasses
 import functools
 import time
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 
 from hypothesis.errors import Unsatisfiable
-from hypothesis.strategies import SearchStrategy
 
-from pytest_dsv4.core.clauses import Clause, Scope, find_clause
+from pytest_dsv4.core.clauses import Scope, find_clause
 from pytest_dsv4.core.conditions import conditions_of
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, NotRun, summarise
@@ -20,8 +19,8 @@ from pytest_dsv4.core.validation import loosen
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process.messages import Hardware
 from pytest_dsv4.harness.process.worker import Executor
-from pytest_dsv4.harness.search.rounds import seed_for
-from pytest_dsv4.harness.search.search import Budget, Finding, Search
+from pytest_dsv4.harness.search.generating import seed_for
+from pytest_dsv4.harness.search.search import Budget, Finding, Hang, Search
 from pytest_dsv4.plugin.plan import Check, Plan
 from pytest_dsv4.plugin.progress import Progress
 from pytest_dsv4.report.known import Known
@@ -65,8 +64,10 @@ class Runner:
         self.settings = plan.settings
         self._hardware = plan.hardware
         self._progress = progress
+        self._hangs: dict[Target, Hang] = {}
 
-    def run(self, check: Check) -> Result:
+    def run(self, check: Check, more_seconds: float | None = None) -> Result:
+        """With `more_seconds`, the check has passed its profile's cases, and goes on from there."""
         started, result = time.monotonic(), blank_result(check, self._hardware)
         clause, saved = find_clause(check.clause), self.settings.saved
         known = None if check.as_control else self.settings.known.get((result.target, clause.id))
@@ -80,8 +81,12 @@ class Runner:
         elif known:
             finding = self._against(known, check, scope, result)
         else:
-            finding = self._search(check, scope)
+            finding = self._search(check, scope, more_seconds=more_seconds)
         self._record(result, finding)
+        # An entry to be written, or a hang that is expected, needs its own proof.
+        in_full = self.settings.write_known or self.settings.expected or saved
+        if result.kind == "hang" and result.fails_run and finding.repeats and not in_full:
+            self._hangs.setdefault(check.target, Hang(clause.id, finding.slowest_pass))
         if self.settings.write_known and result.outcome == "violation" and not result.is_control:
             result.other_symptoms = self._other_symptoms(check, scope, finding.verdict)
         result.seconds = round(time.monotonic() - started, 2)
@@ -112,6 +117,7 @@ class Runner:
             other = pinned if hangs else self._search(check, scope, entry.excuses)
             if other is not pinned and other.verdict.outcome in ("violation", "error"):
                 return other
+            pinned.seconds += other.seconds * (other is not pinned)
             return _excused(pinned, pinned.case, pinned.verdict)
         if pinned.verdict.outcome in ("violation", "error"):
             return pinned
@@ -136,19 +142,28 @@ class Runner:
     def _replay(self, check: Check, scope: Scope, case: Case, tries: int | None = None) -> Finding:
         if reason := _refusal_to_replay(check.target, case):
             return Finding(Verdict("not-run", detail=reason))
-        return self._start(check, scope).replay(case, tries)
+        budget = dataclasses.replace(self._budget(check, scope), earlier_hang=None)
+        return self._start(check, budget).replay(case, tries)
 
     def _search(
-        self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
+        self,
+        check: Check,
+        scope: Scope,
+        excuses: _Excuses = _nothing,
+        quick: bool = False,
+        more_seconds: float | None = None,
     ) -> Finding:
-        clause, search = find_clause(check.clause), self._start(check, scope, excuses, quick)
-        last = self._last_failure(check, scope)
+        clause, budget = find_clause(check.clause), self._budget(check, scope, excuses, quick)
+        if more_seconds:
+            budget = dataclasses.replace(budget, skip=budget.cases, seconds=more_seconds)
+        search = self._start(check, budget)
+        last = None if more_seconds else self._last_failure(check, scope)
+        pinned = clause.pinned if self.settings.pinned and not more_seconds else lambda scope: ()
         if not clause.source:
-            return search.run(*self._cases(clause, scope), last)
+            return search.run(clause.cases(scope), pinned(scope), last)
         try:
-            cases, pinned = self._cases(clause, scope)
             fits = functools.partial(_fits, scope.target)
-            return search.run(cases.filter(fits), filter(fits, pinned), last)
+            return search.run(clause.cases(scope).filter(fits), filter(fits, pinned(scope)), last)
         except NotRun as reason:
             return Finding(Verdict("not-run", detail=str(reason)))
         except Unsatisfiable:
@@ -157,34 +172,34 @@ class Runner:
             text = str(problem) if isinstance(problem, BadInput) else summarise(problem)
             return Finding(Verdict("error", detail=f"the clause's cases could not be made: {text}"))
 
-    def _cases(self, clause: Clause, scope: Scope) -> tuple[SearchStrategy[Case], Iterable[Case]]:
-        return clause.cases(scope), clause.pinned(scope) if self.settings.pinned else ()
-
     def _last_failure(self, check: Check, scope: Scope) -> Case | None:
         """A control has none: it must be caught afresh."""
         case = self.settings.last_failures.case_of(blank_result(check, self._hardware))
         return None if case is None or check.as_control or _refusal(scope.target, case) else case
 
-    def _start(
+    def _budget(
         self, check: Check, scope: Scope, excuses: _Excuses = _nothing, quick: bool = False
-    ) -> Search:
+    ) -> Budget:
         """A `quick` search neither shrinks a failure nor sees that it repeats."""
         settings, fault, clause = self.settings, check.target.fault, find_clause(check.clause)
         timeout = settings.timeout_on(scope.device)
         # A caught control needs no small case, except to prove that hangs and crashes get one.
         quick |= bool(check.as_control and fault and not {"hang", "crash"} >= set(fault.kinds))
-        budget = Budget(
-            cases=settings.profile.cases_for(scope.device, clause.weight),
+        return Budget(
+            cases=settings.profile.cases_for(scope.device, clause),
             timeout=min(timeout, fault.timeout) if fault and fault.timeout else timeout,
             shrink_seconds=0 if quick else settings.shrink_seconds,
             seed=seed_for(clause.id, settings.seed),
             confirm=not quick,
             excuses=excuses,
             suspects=lambda case: find_contract(clause.contract).suspects(case, check.target),
+            earlier_hang=self._hangs.get(check.target),
         )
-        start = functools.partial(self.executor.start, check.target, clause.id)
+
+    def _start(self, check: Check, budget: Budget) -> Search:
+        start = functools.partial(self.executor.start, check.target, check.clause)
         search = Search(start, self.executor.reset, budget)
-        self._progress.follow(f"{clause.id}[{check.target.name}]", search.finding.state)
+        self._progress.follow(f"{check.clause}[{check.target.name}]", search.finding.state)
         return search
 
     def _record(self, result: Result, finding: Finding) -> None:
@@ -194,6 +209,7 @@ class Runner:
         result.output = verdict.output if verdict.outcome != "not-run" else ""
         result.symptom, result.failure_rate = verdict.symptom, verdict.failure_rate
         result.idle = finding.idle and verdict.outcome in ("pass", "known")
+        result.search_seconds, result.exhausted = round(finding.seconds, 3), finding.exhausted
         result.simulated = sorted(finding.simulated)
         result.expected = any(each.is_met_by(result) for each in self.settings.expected)
         if case:

@@ -30,6 +30,7 @@ _TIMEOUTS: dict[Device, float] = {"cuda": 10, "cpu": 60}
 class Settings:
     device: Device | None
     profile: Profile
+    budget: float | None
     model: Model | None
     seed: int
     timeout: float | None
@@ -59,7 +60,8 @@ def report_folder(config: pytest.Config) -> Path | None:
 
 def read_settings(config: pytest.Config) -> Settings:
     device = _Value(config, "device").choice(("auto", "cpu", "cuda"))
-    profile = PROFILES[_Value(config, "profile").choice(PROFILES) or "ci"]
+    budget = _Value(config, "budget").seconds()
+    profile = PROFILES[_Value(config, "profile").choice(PROFILES) or ("smoke" if budget else "ci")]
     seed = _Value(config, "seed").whole_number()
     shrink_seconds = _Value(config, "shrink-time").seconds(allow_zero=True)
     replay, write_known = (_Value(config, n, ini=False).path() for n in ("replay", "write-known"))
@@ -82,6 +84,7 @@ def read_settings(config: pytest.Config) -> Settings:
     return Settings(
         device=None if device in (None, "auto") else cast(Device, device),
         profile=profile,
+        budget=None if replay else budget,
         model=_Value(config, "model").model(),
         seed=secrets.randbelow(10**6) if seed is None else seed,
         timeout=_Value(config, "timeout").seconds(),

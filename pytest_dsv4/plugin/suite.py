@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import functools
 import importlib
 import pickle
+import tempfile
 from collections.abc import Generator, Sequence
+from pathlib import Path
 from typing import Any
 from unittest import mock
 
@@ -14,12 +17,13 @@ import pytest
 
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.targets import Device
-from pytest_dsv4.core.validation import loosen
+from pytest_dsv4.core.validation import loosen, require
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.process.worker import Executor, Worker
 from pytest_dsv4.plugin import evidence, summary, termination
+from pytest_dsv4.plugin.budget import Seat, Sharing
 from pytest_dsv4.plugin.ids import Selector
-from pytest_dsv4.plugin.nodes import CheckItem, Refusal, contract_nodes
+from pytest_dsv4.plugin.nodes import CheckItem, Refusal, Running, contract_nodes, selected_checks
 from pytest_dsv4.plugin.outline import outline_of
 from pytest_dsv4.plugin.plan import Plan, make_plan
 from pytest_dsv4.plugin.progress import Progress
@@ -40,6 +44,7 @@ class Suite:
         self._summary: summary.Summary | None = None
         self._refusal = ""
         self._owes_outline = False
+        self._seat: Seat | None = None
         self._settings: Settings
         self._executor: Executor
 
@@ -67,6 +72,11 @@ class Suite:
             replace_report(folder, config)
         try:
             self._settings = read_settings(config)
+            if self._settings.budget:
+                require(not _has_remote_workers(config), "--dsv4-budget takes -n, not --tx")
+                shared = tempfile.TemporaryDirectory(prefix="dsv4-budget-")
+                config.add_cleanup(shared.cleanup)
+                self._seat = Seat(Path(shared.name))
             if not _has_remote_workers(config):
                 self._make_plan()
         except BadInput as problem:
@@ -79,7 +89,10 @@ class Suite:
 
     def _start_as_xdist_worker(self, workerinput: dict[str, Any]) -> None:
         """On another machine the files, the engines and the GPUs are its own to find."""
-        self._settings, self._plan = pickle.loads(workerinput["dsv4"])
+        self._settings, self._plan, seat = pickle.loads(workerinput["dsv4"])
+        number = int("".join(filter(str.isdecimal, workerinput["workerid"])) or 0)
+        count = workerinput["workercount"]
+        self._seat = seat and Seat(seat.folder, number % count, count)
         self._owes_outline = self._plan is None
         if self._plan:
             self._start_executor(self._plan.hardware.device)
@@ -87,7 +100,6 @@ class Suite:
                 loading.load_clauses(source)
         plan = self._plan or self._make_plan()
         if plan.hardware.gpus > 1 and isinstance(self._executor, Worker):
-            number = int("".join(filter(str.isdecimal, workerinput["workerid"])) or 0)
             self._executor.take_gpu(number, plan.hardware.gpus)
             self._plan = dataclasses.replace(plan, hardware=self._executor.hardware())
 
@@ -107,7 +119,7 @@ class Suite:
 
     @pytest.hookimpl(optionalhook=True)
     def pytest_configure_node(self, node: Any) -> None:
-        node.workerinput["dsv4"] = pickle.dumps((self._settings, self._plan))
+        node.workerinput["dsv4"] = pickle.dumps((self._settings, self._plan, self._seat))
         if self._plan:
             self._executor.close()  # the controller runs no case
 
@@ -125,9 +137,17 @@ class Suite:
             if self._refusal:
                 report.result.append(Refusal.from_parent(collector, name="dsv4", why=self._refusal))
             elif self._plan:
-                runner = Runner(self._plan, self._executor, self._progress)
-                report.result.extend(contract_nodes(collector, self._plan.checks, runner))
+                running = self._running(self._plan, collector)
+                report.result.extend(contract_nodes(collector, self._plan.checks, running))
         return report
+
+    def _running(self, plan: Plan, session: pytest.Session) -> Running:
+        runner = Runner(plan, self._executor, self._progress)
+        if not (self._seat and plan.settings.budget):
+            return Running(runner.run, self._executor)
+        selected = functools.partial(selected_checks, session)
+        sharing = Sharing(runner, plan.settings.budget, self._seat, selected)
+        return Running(sharing.run, self._executor)
 
     @pytest.hookimpl(wrapper=True)
     def pytest_runtest_protocol(self, item: pytest.Item) -> Generator[None, object, object]:

@@ -17,6 +17,7 @@ from pytest_dsv4.plugin.outline import Outline
 from pytest_dsv4.plugin.reporting import Pace, save_report
 from pytest_dsv4.plugin.settings import Settings
 from pytest_dsv4.plugin.tally import Tally
+from pytest_dsv4.report.layout import spending
 from pytest_dsv4.report.message import one_line, repeating
 from pytest_dsv4.report.results import Result
 from pytest_dsv4.report.table import summary_lines
@@ -62,7 +63,9 @@ class Summary:
     def _budget(self) -> str:
         pinned = "" if self._settings.pinned else ", no pinned examples"
         model = f", model {self._settings.model.name}" if self._settings.model else ""
-        return f"profile {self._settings.profile.name}, seed {self._settings.seed}{pinned}{model}"
+        budget = f" and a budget of {self._settings.budget:g} s" if self._settings.budget else ""
+        profile = f"profile {self._settings.profile.name}{budget}"
+        return f"{profile}, seed {self._settings.seed}{pinned}{model}"
 
     def pytest_collection_finish(self, session: pytest.Session) -> None:
         self._selected = [item.nodeid for item in session.items]
@@ -158,6 +161,8 @@ class Summary:
             cases = sum(result.cases for result in results)
             conditions = self._conditions(self._tally.outline)
             terminalreporter.write_line(one_line(f"{cases} cases on {conditions}"))
+        if self._settings.budget and results:
+            terminalreporter.write_line(f"budget: {spending(results)}")
         for note in (*self._notes, *(self._tally.coverage() if self._tally else ())):
             terminalreporter.write_line(one_line(note))
         for problem in self._problems:

@@ -143,10 +143,26 @@ def _target_rows(results: Sequence[Result]) -> list[tuple[str, ...]]:
     return list(rows.values())
 
 
-def appendices(
-    results: Sequence[Result],
-) -> Iterator[tuple[str, Sequence[str], Sequence[Sequence[str]]]]:
+def spending(results: Sequence[Result]) -> str:
+    searched, whole = sum(r.search_seconds for r in results), sum(r.seconds for r in results)
+    return (
+        f"the checks searched for {searched:.1f} s, over all processes; "
+        f"loading and shrinking took {max(0, whole - searched):.1f} s more"
+    )
+
+
+def _budget_rows(report: Report) -> list[tuple[str, ...]]:
+    """The dearest check first."""
+    own = (r for r in report.results if r.cases and report.runs[r.run].get("budget"))
+    return [
+        (name_of(r), r.clause, f"{r.search_seconds:.2f}", f"{r.cases}{', all' * r.exhausted}")
+        for r in sorted(own, key=lambda result: -result.search_seconds)
+    ]
+
+
+def appendices(report: Report) -> Iterator[tuple[str, Sequence[str], Sequence[Sequence[str]]]]:
     """The tables that close a report: the title, the head and the rows of each that has any."""
+    results = report.results
     unrun = [
         (reason, clauses, ", ".join(targets))
         for reason, alike in not_run(results).items()
@@ -161,6 +177,7 @@ def appendices(
             idle,
         ),
         ("Controls", ("Control", "Clause", "Result"), control_rows(results)),
+        ("Budget", ("Target", "Clause", "Seconds", "Cases"), _budget_rows(report)),
         ("Not run", ("Why", "Clauses", "Targets"), unrun),
         ("Simulated", ("What", "Targets"), stand_ins),
         ("Targets", ("Target", "Serves", "Version", "Code", "Declares"), _target_rows(results)),
@@ -201,10 +218,12 @@ def conditions(environment: Environment, results: Sequence[Result]) -> list[tupl
     hardware = dict.fromkeys(result.hardware for result in results) or [environment.get("hardware")]
     pinned = "" if environment.get("pinned", True) else ", no pinned examples"
     pinned += f", model {environment['model']}" if environment.get("model") else ""
+    budget = environment.get("budget")
     return [
         ("Hardware", ", ".join(map(str, hardware))),
         ("Versions", ", ".join((*engines, *(f"{name} {version}" for name, version in pairs)))),
         ("Profile", f"{environment.get('profile')}, seed {environment.get('seed')}{pinned}"),
+        *[("Budget", f"{budget} s; {spending(results)}")] * bool(budget),
         ("Command", str(environment.get("command"))),
         ("Finished", str(environment.get("finished"))),
         ("Results", tally(results)),

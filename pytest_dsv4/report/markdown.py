@@ -32,7 +32,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if findings := layout.findings(results):
         yield "## Findings"
         yield from (_fenced(failure_message(result)) for result in findings)
-    for title, names, listed in layout.appendices(results):
+    for title, names, listed in layout.appendices(report):
         yield f"## {title}"
         yield table(names, (map(code, row) for row in listed))
 

@@ -43,7 +43,7 @@ def _blocks(report: Report) -> Iterator[str]:
     if findings:
         yield "<h2>Findings</h2>"
         yield from (_finding(result, anchors[id(result)]) for result in findings)
-    for title, head, listed in layout.appendices(results):
+    for title, head, listed in layout.appendices(report):
         yield f"<h2>{title}</h2>"
         yield _table(head, listed)
 

@@ -73,6 +73,10 @@ class Result:
     """Whether an engine runs this code by default, by a setting, or for another model."""
     failure_rate: float | None = None
     """The share of the case's calls beside a load that failed."""
+    search_seconds: float = 0
+    """`seconds`, less loading, compiling and shrinking. This is what a budget counts."""
+    exhausted: bool = False
+    """The clause had no new case left for this target."""
 
     @property
     def contract(self) -> str:

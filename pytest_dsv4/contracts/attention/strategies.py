@@ -109,7 +109,9 @@ class _Draw:
     def case(self, k: int | None) -> AttentionCase:
         of, pick = self.of, self.pick
         two = not two_caches(self.scope) and (self._only_extra() or self.wanted("extra_paged_kv"))
-        room = Room(self.drawing.draw, k or pick(*self._widths(False, two)), self.wanted("lengths"))
+        room = Room(
+            self.drawing.choices, k or pick(*self._widths(False, two)), self.wanted("lengths")
+        )
         heads = self._heads()
         counts = of.tokens + of.soak_tokens * (self.scope.profile == "soak")
         tokens = min(pick(*(counts if self.on_gpu else of.cpu_tokens)), self.limits.max_rows)
@@ -221,7 +223,7 @@ class _Draw:
     def _with_extra(self, case: AttentionCase, kinds: list[list[RowKind]]) -> AttentionCase:
         cuts_off = "lengths" in self.of.features and "extra_lengths" in self.target.features
         lengths = cuts_off or self.wanted("extra_lengths")
-        room = Room(self.drawing.draw, self.pick(*self._widths(True)), lengths, is_extra=True)
+        room = Room(self.drawing.choices, self.pick(*self._widths(True)), lengths, is_extra=True)
         steps = [tuple(kind(room) for kind in palette) for palette in kinds]
         if not lengths:  # a kind that cuts rows off needs them
             steps = [tuple(replace(row, length=room.k) for row in step) for step in steps]

@@ -126,9 +126,8 @@ class _Draw:
     def case(self) -> CompressCase:
         of, pick = self.of, self.drawing.pick
         least, most = of.steps
-        plans = [self.drawing.draw(drawn(lambda d: self._plan(d, ("prefill",), opens=True)))]
-        between = drawn(lambda d: self._plan(d, of.phases))
-        plans += self.drawing.draw(st.lists(between, min_size=least, max_size=most))
+        plans = [self.drawing.part(lambda d: self._plan(d, ("prefill",), opens=True))]
+        plans += self.drawing.several(lambda d: self._plan(d, of.phases), least, most)
         steps = [step for plan in plans if (step := self._step(plan)).chunks]
         if most and (pick(False, *[True] * 7) or not self.has_an_entry):
             steps.append(self._last_step())

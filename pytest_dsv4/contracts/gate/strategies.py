@@ -57,7 +57,8 @@ class Gates:
         max_query_len = drawing.pick(2, 6, 3, 8)
         count = max(1, len(self.flaws)) + drawing.pick(0, 1, 2, 4)
         backends = [Backend(name) for name in _NAMES[:count]]
-        places = drawing.draw(st.permutations(range(count)))
-        for flaw, place in zip(self.flaws, places, strict=False):
+        places = list(range(count))
+        for flaw in self.flaws:
+            place = places.pop(drawing.below(len(places)))
             backends[place] = flaw(drawing, backends[place], max_query_len)
         return GateCase(tuple(backends), max_query_len, self.enabled)

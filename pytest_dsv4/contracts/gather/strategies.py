@@ -126,7 +126,7 @@ class Batches:
         format, size = pick(*formats_of(target)), pick(*limits.page_sizes)
         often = self.windows_on_a_cpu and not on_gpu
         room = Room(
-            drawing.draw, size, self._gives("gather_lengths", drawing, target, often), scope
+            drawing.choices, size, self._gives("gather_lengths", drawing, target, often), scope
         )
         requests = min(pick(*(self.requests if on_gpu else self.cpu_requests)), limits.max_rows)
         steps = tuple(self._step(room, requests) for _ in range(pick(*self.steps)))

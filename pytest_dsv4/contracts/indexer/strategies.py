@@ -106,7 +106,7 @@ class Batches:
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[IndexerCase]:
         on_gpu, soak = scope.device == "cuda", scope.profile == "soak"
-        return drawn(lambda drawing: self._case(Room(drawing.draw, on_gpu, soak), scope))
+        return drawn(lambda drawing: self._case(Room(drawing.choices, on_gpu, soak), scope))
 
     def _case(self, room: Room, scope: Scope) -> IndexerCase:
         target, limits, pick = scope.target, limits_of(scope.target), room.pick

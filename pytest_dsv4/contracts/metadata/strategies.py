@@ -68,7 +68,7 @@ class Decodes:
         told = ragged or "max_query_len" in scope.target.features
         chunks = (300, 2048, 8192, 16384) if scope.device == "cuda" else (300, 100)
         engine = Engine(
-            drawing.draw, limits, ragged, next_n, slots, self.shortest, longest, told, chunks
+            drawing.choices, limits, ragged, next_n, slots, self.shortest, longest, told, chunks
         )
         steps = self.steps(engine)
         ratios = [ratio for ratio in ratios_of(scope.target) if ratio > 1 or not self.compressed]

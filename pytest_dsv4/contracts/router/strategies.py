@@ -87,7 +87,7 @@ class Batches:
             return feature in required(scope.target) or (optional and drawing.pick(False, True))
 
         shapes = limits.odd_shapes() if self.odd else limits.usual_shapes()
-        room = Room(drawing.draw, *drawing.pick(*shapes[: 1 if self.strided else None]))
+        room = Room(drawing.choices, *drawing.pick(*shapes[: 1 if self.strided else None]))
         counts = self.row_counts if scope.device == "cuda" else self.cpu_row_counts
         count = min(room.pick(*counts), limits.max_rows)
         padded = self.padded or wanted("live_rows")

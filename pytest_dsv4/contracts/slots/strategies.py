@@ -137,7 +137,7 @@ class _Draw:
         longest = min(MAX_LENGTH, width * page_size * ratio)
         if k and limits.lists_all(self.target):
             longest = min(longest, (k + 1) * ratio - 1)
-        room = Room(self.drawing.draw, k, ratio, window, page_size, longest)
+        room = Room(self.drawing.choices, k, ratio, window, page_size, longest)
         cells = width * (1 + ratio * (listing == "both"))
         shapes = self._shapes(room, MAX_CELLS // cells - 2)
         tokens = sum(queries * copies for queries, copies in shapes)

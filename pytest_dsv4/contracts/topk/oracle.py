@@ -22,9 +22,10 @@ _NO_SUCH_INDEX = 2**40
 
 def judge(call: Call) -> Selection:
     case, inputs = call.case, call.inputs
-    counts = inputs["lengths"].flatten().long().clamp(0, min(case.stride, case.max_seq_len))
-    starts = inputs["row_starts"].long() if case.windows else torch.zeros_like(counts)
-    table, has_nan = inputs.get("page_table"), any(r.scores == "nan" for r in case.distinct_rows())
+    counts = inputs["lengths"].flatten().clamp(0, min(case.stride, case.max_seq_len))
+    starts = inputs["row_starts"] if case.windows else torch.zeros_like(counts)
+    has_nan = any(row.scores == "nan" for step in case.steps for row in step)
+    table = inputs.get("page_table")
     out = call.outputs["out"]
     return Selection(
         inputs["scores"], starts, counts, out, table, case.page_size, call.when, has_nan
@@ -50,6 +51,12 @@ class Selection(Judged):
         return {"out": self.out}
 
     def expect_right(self) -> None:
+        if self.scores.is_cuda:
+            from pytest_dsv4.contracts.topk import screen  # late: it imports Triton
+
+            picks = self.out if self.page_table is None else self._picks
+            if screen.is_exact(self.scores, self.starts, self.counts, picks):
+                return
         cells = self.scores.shape[1] + 16 * self.out.shape[1]
         if not self.passes_in_parts(("scores", "starts", "counts", "out", "page_table"), cells):
             (self.expect_exact_or_in_range if self.may_hold_nan else self.expect_exact)()

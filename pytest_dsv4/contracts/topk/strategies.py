@@ -63,7 +63,7 @@ class Batches:
         k = drawing.pick(*sorted(limits_of(scope.target).k))
         count = drawing.pick(*(self.row_counts if on_gpu else self.cpu_row_counts))
         longest = drawing.pick(*(self.lengths if on_gpu else self.cpu_lengths))
-        room = Room(drawing.draw, k, min(max(longest, k + k // 2 + 1), most_width(scope)))
+        room = Room(drawing.choices, k, min(max(longest, k + k // 2 + 1), most_width(scope)))
         layout = self.draw_layout(room, scope)
         count = min(count, most_rows(scope))
         steps = [self.draw_step(room, count, layout) for _ in range(room.pick(*self.steps))]
@@ -195,7 +195,7 @@ class Prefills(Batches):
         k = drawing.pick(*sorted(limits.k)[: None if on_gpu else 1])
         lengths = self.lengths + self.soak_lengths * (scope.profile == "soak") if on_gpu else (0,)
         longest = min(drawing.pick(*lengths), _MOST_PREFILL_SCORES // batch)
-        room = Room(drawing.draw, k, min(max(longest, k + k // 4 + 1), most_width(scope)))
+        room = Room(drawing.choices, k, min(max(longest, k + k // 4 + 1), most_width(scope)))
         layout = dataclasses.replace(self.draw_layout(room, scope), batch=batch)
         return lay_out(scope, k, [self.draw_step(room, 3, layout)], layout)
 

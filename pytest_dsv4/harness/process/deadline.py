@@ -15,6 +15,8 @@ class Clock:
         self.timeout = timeout
         self.in_target = 0.0
         self.elsewhere = 0.0
+        self.waited = 0.0
+        """The part of `elsewhere` that went to compiling or loading."""
         self.last_target: str | None = None
         self._helpers_at_work = helpers_at_work
         self._activity = Activity()
@@ -37,6 +39,7 @@ class Clock:
             self._stalled += seconds
         else:
             self.elsewhere += seconds
+            self.waited += seconds * bool(self.waiting)
 
     def hear(self, activity: Activity) -> None:
         # A call that has returned leaves the next a deadline of its own.

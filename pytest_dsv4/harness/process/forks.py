@@ -29,9 +29,6 @@ class Log:
     def __init__(self) -> None:
         self.file = tempfile.TemporaryFile("a+b")  # noqa: SIM115 (lives as long as its process)
 
-    def clear(self) -> None:
-        os.ftruncate(self.file.fileno(), 0)
-
     def tail(self, lines: int = 25, limit: int = 6000) -> str:
         size = os.fstat(self.file.fileno()).st_size
         text = os.pread(self.file.fileno(), limit, max(0, size - limit)).decode(errors="replace")

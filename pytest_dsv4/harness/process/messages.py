@@ -1,9 +1,10 @@
-"""What the pytest process and the worker tell each other, besides cases and verdicts."""
+"""What the pytest process and the worker tell each other, besides verdicts."""
 
 from __future__ import annotations
 
 import signal
 from dataclasses import dataclass
+from typing import NamedTuple
 
 from pytest_dsv4.core.targets import Device, Target
 
@@ -33,3 +34,13 @@ class Hardware:
 class Declared:
     targets: list[Target]
     has_clauses: bool
+
+
+class Order(NamedTuple):
+    """To judge a case."""
+
+    check: bytes
+    """The target, the clause's id and its source, pickled apart since they seldom change."""
+    case: bytes
+    follows: bool
+    """It was sent ahead, and is void unless the case before it passes."""

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import dataclasses
 import faulthandler
+import functools
 import importlib.metadata
 import os
+import pickle
 import pkgutil
 import platform
 import resource
@@ -24,10 +26,13 @@ from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation, s
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process import loading
-from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
+from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Order, Setup
 from pytest_dsv4.harness.run import blame, memory
 from pytest_dsv4.harness.run.activity import Reporter
 from pytest_dsv4.harness.run.subject import Subject, repaired_interpreter
+
+_resolved = functools.cache(pkgutil.resolve_name)
+_code_at = functools.cache(loading.member)
 
 
 class Service:
@@ -84,7 +89,9 @@ class Service:
             self._prepare()
             if clause_source:
                 loading.load_clauses(clause_source)
-            subject = Subject(target, loading.code_of(target), self._device, self._reporter)
+            subject = Subject(
+                target, _code_at(target.source, target.attribute), self._device, self._reporter
+            )
         except BadInput as problem:
             return Verdict("error", detail=str(problem))
         memory.trim()
@@ -120,7 +127,7 @@ class Service:
 
 def _run(subject: Subject, clause: str, case: Case) -> None:
     contract = find_contract(subject.target.contract)
-    trial = pkgutil.resolve_name(contract.trial)(case, subject)
+    trial = _resolved(contract.trial)(case, subject)
     rule = clauses_of(contract.name)[clause]
     try:
         rule.body(trial)
@@ -154,7 +161,7 @@ def _verdict_for(problem: Exception) -> Verdict:
 
 
 def serve(connection: Connection, after_each: Callable[[], None]) -> None:
-    """The worker's main loop: answer each `(method, arguments)` until the pipe closes."""
+    """The worker's main loop: answer each `Order` or `(method, arguments)`."""
     setup: Setup = connection.recv()
     os.environ.clear()
     os.environ.update(setup.environment)
@@ -166,12 +173,21 @@ def serve(connection: Connection, after_each: Callable[[], None]) -> None:
     reporter = Reporter(connection.send)
     reporter.watch_this_thread()
     service = Service(setup.device, reporter)
+    check_in = functools.lru_cache(1)(pickle.loads)
+    log, passed = os.dup(1), True
     while True:
-        method, arguments = connection.recv()
+        message = connection.recv()
+        if isinstance(message, Order):
+            if message.follows and not passed:
+                continue
+            os.ftruncate(log, 0)
+            target, clause, source = check_in(message.check)
+            message = "judge", (target, clause, pickle.loads(message.case), source)
         try:
-            reply = getattr(service, method)(*arguments)
+            reply = getattr(service, message[0])(*message[1])
         except BadInput as problem:
             reply = problem
+        passed = getattr(reply, "outcome", None) == "pass" and not reply.spoils_worker
         after_each()
         with reporter.lock:
             connection.send(reply)

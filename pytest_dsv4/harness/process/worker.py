@@ -6,9 +6,11 @@ import contextlib
 import dataclasses
 import functools
 import os
+import pickle
 import re
 import sys
 import time
+from collections import deque
 from collections.abc import Callable
 from pathlib import Path
 from types import TracebackType
@@ -22,10 +24,11 @@ from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.process import helpers
 from pytest_dsv4.harness.process.deadline import Clock
 from pytest_dsv4.harness.process.forks import Child, ForkServer, Spoilt, WorkerError
-from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Setup
+from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Order, Setup
 from pytest_dsv4.harness.run.activity import Activity
 
 _POLL_SECONDS = 0.1
+_MOST_BYTES_AHEAD = 2**15  # a hung worker reads nothing, and a full pipe would block this process
 _HARNESS_FOLDER = str(Path(__file__).parents[1])
 
 
@@ -52,6 +55,17 @@ class _Lost(Exception):
         self.importing = bool(re.search(r'(?m)^  File "[^<].*", line \d+ in <module>$', output))
 
 
+@dataclasses.dataclass(eq=False)
+class _Job:
+    """A case that has been started, and whose verdict has not been taken."""
+
+    check: bytes
+    case: bytes
+    sent: bool = False
+    fresh_at: float | None = None
+    """When a worker was started for it, if one was."""
+
+
 class Worker:
     """Keeps one child process at a time, and one target to a process."""
 
@@ -74,7 +88,9 @@ class Worker:
         self._shares_libraries = True
         self._child: Child | None = None
         self._owner: object = None
-        """What the child has served. None also while it owes an answer."""
+        """What the child serves."""
+        self._queue: deque[_Job] = deque()
+        self._check: tuple[tuple[Target, str], bytes] | None = None
 
     def hardware(self) -> Hardware:
         """Also settles `device`, if it was left open."""
@@ -96,24 +112,54 @@ class Worker:
         self._environment["CUDA_VISIBLE_DEVICES"] = str(names[number % count]).strip()
 
     def start(self, target: Target, clause: str, case: Case, timeout: float) -> Pending:
-        """The case runs from now on. To start another before its verdict is taken abandons it."""
-        owner = (target, clause if find_contract(target.contract).surroundings else None)
-        if owner != self._owner:
-            self.reset()
-        used, self._owner = self._child is not None, None
+        """The case runs from now on, or once those before it have passed.
+
+        Take verdicts in the order of starting. To pass one over abandons its case.
+        """
+        if not self._check or self._check[0] != (target, clause):
+            owner = (target, clause if find_contract(target.contract).surroundings else None)
+            if owner != self._owner or any(each.sent for each in self._queue):
+                self.reset()
+            self._queue.clear()
+            check = pickle.dumps((target, clause, find_clause(clause).source))
+            self._check, self._owner = ((target, clause), check), owner
+        is_due = all(each.sent for each in self._queue)
+        self._queue.append(job := _Job(self._check[1], pickle.dumps(case)))
+        with contextlib.suppress(WorkerError):  # its verdict will meet it again
+            if is_due:
+                self._send_queue()
+        return functools.partial(self._finish, job, target, timeout)
+
+    def _send_queue(self) -> None:
+        for place, job in enumerate(self._queue):
+            if place and len(job.check) + len(job.case) > _MOST_BYTES_AHEAD:
+                return
+            if not job.sent:
+                job.fresh_at = None if self._child else time.monotonic()
+                self._send(Order(job.check, job.case, follows=bool(place)))
+                job.sent = True
+
+    def _finish(self, job: _Job, target: Target, timeout: float) -> Verdict:
+        while self._queue[0] is not job:
+            if self._queue.popleft().sent:
+                self.reset()
         try:
-            self._send("judge", target, clause, case, find_clause(clause).source)
+            self._send_queue()
         except WorkerError as problem:
-            return functools.partial(Verdict, "error", detail=str(problem))
-
-        def verdict() -> Verdict:
-            found, reached_target = self._verdict(target, timeout)
-            if used and not reached_target:  # an earlier case may have left it in this state
-                return self.start(target, clause, case, timeout)()
-            self._owner = owner if self._child else None
+            return Verdict("error", detail=str(problem))
+        found, reached_target = self._verdict(target, timeout)
+        if job.fresh_at is None and not reached_target:  # an earlier case may have left it so
+            return self._finish(job, target, timeout)
+        self._queue.popleft()
+        if found.outcome != "pass":
+            self._void_queue()
+        if job.fresh_at is None:
             return found
+        return dataclasses.replace(found, loading=time.monotonic() - job.fresh_at - found.seconds)
 
-        return verdict
+    def _void_queue(self) -> None:
+        for job in self._queue:
+            job.sent = False
 
     def _verdict(self, target: Target, timeout: float) -> tuple[Verdict, bool]:
         """Also False if the worker was lost before the target ran."""
@@ -137,7 +183,8 @@ class Worker:
         output = "" if verdict.outcome == "pass" else self._child.log.tail()
         if verdict.spoils_worker:
             self.reset()
-        return dataclasses.replace(verdict, output=output, seconds=clock.in_target), True
+        seconds, loading = clock.in_target, clock.waited
+        return dataclasses.replace(verdict, output=output, seconds=seconds, loading=loading), True
 
     def reset(self) -> None:
         """The next case gets a fresh process."""
@@ -150,7 +197,8 @@ class Worker:
             server.close()
 
     def _kill(self) -> str:
-        child, self._child, self._owner = self._child, None, None
+        child, self._child = self._child, None
+        self._void_queue()
         return child.kill() if child else ""
 
     def _fork(self) -> Child:
@@ -169,7 +217,7 @@ class Worker:
     def _ask_afresh(self, doing: str, method: str, *arguments: object) -> Any:
         self.reset()
         try:
-            self._send(method, *arguments)
+            self._send((method, arguments))
             return self._receive(self._clock(self._load_timeout))
         except _Lost as lost:
             raise BadInput(f"{lost} while {doing}\n{lost.output}".strip()) from None
@@ -178,11 +226,10 @@ class Worker:
         finally:
             self.reset()
 
-    def _send(self, method: str, *arguments: object) -> None:
+    def _send(self, message: object) -> None:
         child = self._child = self._child or self._fork()
-        child.log.clear()
         with contextlib.suppress(OSError):  # it is dead, which `_receive` will find
-            child.connection.send((method, arguments))
+            child.connection.send(message)
 
     def _clock(self, timeout: float) -> Clock:
         assert self._child is not None

@@ -9,13 +9,15 @@ import torch
 
 Number = TypeVar("Number", int, torch.Tensor)
 
+SALT_STEP = 0x3779B1
+
 _WORD = 0xFFFFFFFF
 _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int64}
 
 
 def mix(value: Number, salt: int = 0) -> Number:
     """Scramble 32 bits, held in an int or in int64. No product overflows."""
-    value = (value + (salt & _WORD) * 0x3779B1 + 0x632BE5AB) & _WORD
+    value = (value + (salt & _WORD) * SALT_STEP + 0x632BE5AB) & _WORD
     value = ((value ^ (value >> 16)) * 0x45D9F3B) & _WORD
     value = ((value ^ (value >> 15)) * 0x2C1B3C6D) & _WORD
     return value ^ (value >> 16)

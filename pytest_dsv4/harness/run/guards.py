@@ -84,6 +84,7 @@ class Guarded:
                 self._memory = placing.vast(used.stop, dtype, device, fill, [used])[before:]
             else:
                 self._memory = torch.empty_like(self._twin)
+        self._source = self._twin.view_as(self._memory) if self._memory.dim() > 1 else self._twin
         self.publish()
         self.staged = self._twin.as_strided(*self._layout)
         self.tensor = self._memory.as_strided(shape, strides, before + self._layout[2])
@@ -100,7 +101,7 @@ class Guarded:
         return self._twin, self._memory
 
     def publish(self) -> None:
-        self._memory.copy_(self._twin.view_as(self._memory))
+        self._memory.copy_(self._source)
 
     def spoil(self) -> None:
         """Give the target only `fill` to read, until the next `publish`."""
@@ -112,6 +113,19 @@ class Guarded:
     def protected(self) -> torch.Tensor:
         """A mask over `wholes`, of what the target may not change."""
         return self._less_the_writable(torch.ones_like(self._twin, dtype=torch.bool))
+
+    def protected_spans(self) -> list[tuple[int, int, int]] | None:
+        """The same, as addresses in both of `wholes` and bytes. None if there would be many."""
+        twin, memory, width = self._twin.data_ptr(), self._memory.data_ptr(), self._twin.itemsize
+        if self._memory.dim() > 1 or (twin - memory) % 8:
+            return None
+        if not self.scratch and self.writable is False:
+            return [(twin, memory, self._twin.nbytes)]
+        if not self.scratch and not (self.writable is True and self.tensor.is_contiguous()):
+            return None
+        start = self._layout[2] * width
+        end = start + (self._size if self.scratch else self.tensor.numel()) * width
+        return [(twin, memory, start), (twin + end, memory + end, self._twin.nbytes - end)]
 
     def _strays(self) -> torch.Tensor:
         now = as_integers(self._memory).flatten()
@@ -147,9 +161,20 @@ class Guarded:
 
 def check_all(buffers: Sequence[Guarded]) -> None:
     """With one wait for each device."""
+    buffers = _not_plainly_untouched(buffers)
     for device in dict.fromkeys(buffer.tensor.device for buffer in buffers):
         strays = {b: b._strays() for b in buffers if b.tensor.device == device}
         found = torch.stack([mask.any() for mask in strays.values()]).tolist()
         for buffer in itertools.compress(strays, found):
             seen = buffer._describe(first_true(strays[buffer]))
             raise Violation("stray-write", seen, f"writes-{buffer.name}")
+
+
+def _not_plainly_untouched(buffers: Sequence[Guarded]) -> Sequence[Guarded]:
+    spans = {b: own for b in buffers if b.tensor.is_cuda and (own := b.protected_spans())}
+    if spans:
+        from pytest_dsv4.harness.run import screen  # late: it imports Triton
+
+        if screen.all_equal([*itertools.chain(*spans.values())], next(iter(spans)).tensor.device):
+            return [buffer for buffer in buffers if buffer not in spans]
+    return buffers

@@ -1,69 +1,38 @@
-"""Draws cases from a Hypothesis strategy, in short rounds that can each be drawn again."""
+"""Runs Hypothesis, in short rounds that can each be drawn again."""
 
 from __future__ import annotations
 
 import contextlib
-import functools
-import itertools
 import tempfile
-import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any, ClassVar, NoReturn
 
 import hypothesis
 from hypothesis import configuration
-from hypothesis.errors import Unsatisfiable
+from hypothesis.internal.conjecture.providers import AVAILABLE_PROVIDERS, PrimitiveProvider
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
 
-_ROUND = 9
-_MOST_STALE_ROUNDS = 5  # in a row, and the strategy is taken to have no new case
+SIZE = 9
 
-
-def seed_for(clause: str, run_seed: int) -> int:
-    """The same for every target, so that two releases meet the same cases."""
-    return run_seed << 32 | zlib.crc32(clause.encode())
-
-
-def draw_distinct(
-    strategy: SearchStrategy[Case], seed: int, take: Callable[[int, Case], None]
-) -> None:
-    """Give `take` each new case, after the number of its round, until it raises or none is left.
-
-    After ten examples, most of Hypothesis's are an earlier one again, with one part copied over
-    another. Fresh rounds reach more, for the same price.
-    """
-    seen: set[Case] = set()
-
-    def take_if_new(number: int, case: Case) -> None:
-        if case not in seen:
-            seen.add(case)
-            take(number, case)
-
-    stale = 0
-    for number in itertools.count():
-        before = len(seen)
-        try:
-            draw_round(strategy, seed, number, functools.partial(take_if_new, number))
-        except Unsatisfiable:  # a strict filter may let nothing through in one round
-            if not seen:
-                raise
-        stale = 0 if len(seen) > before else stale + 1
-        if stale == _MOST_STALE_ROUNDS:
-            return
+_RECORDED = "dsv4-recorded"
 
 
 def draw_round(
-    strategy: SearchStrategy[Case], seed: int, number: int, take: Callable[[Case], None]
+    strategy: SearchStrategy[Case],
+    seed: int,
+    take: Callable[[Case], None],
+    backend: str = "hypothesis",
 ) -> None:
     """If `take` raises an `Exception`, Hypothesis shrinks the case, and raises that of the last."""
 
     # Every setting is spelt out, so that none comes from the host's Hypothesis profile.
-    @hypothesis.seed(seed << 32 | number)
+    @hypothesis.seed(seed)
     @hypothesis.settings(
-        max_examples=_ROUND,
+        max_examples=SIZE,
         phases=(hypothesis.Phase.generate, hypothesis.Phase.shrink),
-        backend="hypothesis",
+        backend=backend,
         database=None,
         deadline=None,
         derandomize=False,
@@ -76,11 +45,40 @@ def draw_round(
     def holds(case: Case) -> None:
         take(case)
 
-    holds()
+    with _scratch_storage():
+        holds()
+
+
+def draw_recorded(
+    strategy: SearchStrategy[Case], choices: Sequence[int], take: Callable[[Case], None]
+) -> None:
+    """A round whose example is the one that these choices make."""
+    AVAILABLE_PROVIDERS[_RECORDED] = f"{__name__}.{Recorded.__name__}"
+    Recorded.choices = choices
+    draw_round(strategy, 0, take, _RECORDED)
+
+
+class Recorded(PrimitiveProvider):
+    """A Hypothesis backend. Hypothesis itself takes over once an example has failed."""
+
+    lifetime = "test_case"
+    choices: ClassVar[Sequence[int]] = ()
+
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self._left = iter(self.choices)
+
+    def draw_integer(self, *bounds: Any, **hints: Any) -> int:
+        return next(self._left)
+
+    def _never(self, *bounds: Any, **hints: Any) -> NoReturn:
+        raise TypeError("only whole numbers are recorded")
+
+    draw_boolean = draw_float = draw_string = draw_bytes = _never
 
 
 @contextlib.contextmanager
-def scratch_storage() -> Iterator[None]:
+def _scratch_storage() -> Iterator[None]:
     """Even with no database, Hypothesis would leave a folder in the host's repository."""
     hosts = vars(configuration).get("__hypothesis_home_directory")  # it has no getter
     with tempfile.TemporaryDirectory(prefix="dsv4-") as folder:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
+from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass, field
 
@@ -11,11 +13,20 @@ from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
 from pytest_dsv4.core.verdicts import Pending, Verdict
-from pytest_dsv4.harness.search import rounds
+from pytest_dsv4.harness.search import generating
 
 _RACE_TRIES = 6
 _MOST_WORKERS_LOST = 10  # to violations that are excused
 _LEAST_HANG_SECONDS = 1.0
+_IN_FLIGHT = 2  # so that the worker never waits for its next case
+
+
+@dataclass(frozen=True)
+class Hang:
+    """One that the target has shown at the full deadline, which need not be waited out again."""
+
+    clause: str
+    slowest_pass: float
 
 
 @dataclass(frozen=True)
@@ -30,6 +41,11 @@ class Budget:
     """Whether a violation is a known one, past which the search goes on for another."""
     suspects: Callable[[Case], Iterable[Case]] = lambda case: ()
     """For a case that crashed: others that would each, if they crashed too, say why."""
+    skip: int = 0
+    """Generated cases that an earlier search with this seed has judged."""
+    seconds: float | None = None
+    """If given, the search goes on for this long, in place of `cases`."""
+    earlier_hang: Hang | None = None
 
 
 @dataclass
@@ -50,6 +66,12 @@ class Finding:
     simulated: set[str] = field(default_factory=set)
     idle: bool = True
     """No case has given the target any work."""
+    generated: int = 0
+    exhausted: bool = False
+    """The strategy has no new case left."""
+    seconds: float = 0
+    """Spent searching: not loading, compiling or shrinking."""
+    slowest_pass: float = 0
 
     def state(self) -> str:
         if self.case is None:
@@ -65,10 +87,6 @@ class _Stop(BaseException):
     """Ends the search at once. Hypothesis lets a `BaseException` through."""
 
 
-class _Enough(BaseException):
-    """Ends the drawing: a case has failed, or the budget is spent."""
-
-
 class Search:
     def __init__(
         self, start: Callable[[Case, float], Pending], reset: Callable[[], None], budget: Budget
@@ -82,7 +100,7 @@ class Search:
         self._fails: dict[Case, Verdict | None] = {}
         self._first: tuple[Case, Verdict] | None = None
         self._first_origin = ""
-        self._slowest_pass = 0.0
+        self._noted_at = time.monotonic()
         self._tries = 1
         self._shrink_until = 0.0
 
@@ -90,7 +108,7 @@ class Search:
         self, strategy: SearchStrategy[Case], pinned: Iterable[Case], last: Case | None = None
     ) -> Finding:
         """The case that failed `last` goes first. Then the generated, since only those shrink."""
-        with contextlib.suppress(_Stop, _Fails), rounds.scratch_storage():
+        with contextlib.suppress(_Stop, _Fails):
             if last is not None:
                 self._repeat(last, "last", _RACE_TRIES)
             self._generate(strategy)
@@ -116,31 +134,40 @@ class Search:
         self._most_cases += 1
 
     def _generate(self, strategy: SearchStrategy[Case]) -> None:
-        """Each case runs while the next is drawn."""
-        seed, failed_in = self._budget.seed, 0
-        running: list[tuple[int, Case, Pending]] = []
+        """Each case runs while the next are drawn."""
+        budget, finding = self._budget, self.finding
+        cases = itertools.islice(generating.distinct(strategy, budget.seed), budget.skip, None)
+        running: deque[tuple[generating.Generated, Pending]] = deque()
+        while True:
+            while len(running) < _IN_FLIGHT and self._affords(len(running)):
+                if each := next(cases, None):
+                    running.append((each, self._start(each.case, self._first_deadline())))
+                finding.exhausted = each is None
+            if not running:
+                return
+            each, verdict = running.popleft()
+            finding.generated += 1
+            self._note(each.case, verdict(), "generated")
+            if self._first:
+                try:
+                    each.shrink(lambda case: self._probe(case, "generated"))
+                except _Fails:
+                    finding.origin = "shrunk"
+                raise _Stop
 
-        def settle() -> None:
-            nonlocal failed_in
-            if running:
-                failed_in, case, verdict = running.pop()
-                self._note(case, verdict(), "generated")
-                if self._first or self.finding.cases >= self._most_cases:
-                    raise _Enough
+    def _affords(self, running: int) -> bool:
+        """Whether there is room for one more case."""
+        finding, seconds = self.finding, self._budget.seconds
+        if finding.exhausted or seconds is None:
+            return not finding.exhausted and finding.cases + running < self._most_cases
+        usual = finding.seconds / max(1, finding.cases)
+        return finding.seconds + (running + 0.5) * usual < seconds
 
-        def take(round_number: int, case: Case) -> None:
-            settle()
-            running.append((round_number, case, self._start(case, self._budget.timeout)))
-
-        with contextlib.suppress(_Enough):
-            rounds.draw_distinct(strategy, seed, take)
-            settle()
-        if self._first:  # Hypothesis has not seen the failure, so its round is drawn again
-            try:
-                rounds.draw_round(strategy, seed, failed_in, lambda c: self._probe(c, "generated"))
-            except _Fails:
-                self.finding.origin = "shrunk"
-            raise _Stop
+    def _first_deadline(self) -> float:
+        if hang := self._budget.earlier_hang:
+            slowest = max(hang.slowest_pass, self.finding.slowest_pass)
+            return min(self._budget.timeout, max(_LEAST_HANG_SECONDS, 10 * slowest))
+        return self._budget.timeout
 
     def _probe(self, case: Case, origin: str) -> None:
         # Each case keeps its first verdict, so Hypothesis never sees a race as flakiness.
@@ -149,16 +176,21 @@ class Search:
                 self._try_smaller(case)
             else:
                 self._explore(case, origin)
-        if verdict := self._fails[case]:
+        if verdict := self._fails.get(case):
             self.finding.case, self.finding.verdict = case, verdict
             raise _Fails
 
     def _explore(self, case: Case, origin: str) -> None:
-        self._note(case, self._start(case, self._budget.timeout)(), origin)
+        self._note(case, self._start(case, self._first_deadline())(), origin)
 
     def _note(self, case: Case, verdict: Verdict, origin: str) -> None:
-        finding = self.finding
+        finding, hang, now = self.finding, self._budget.earlier_hang, time.monotonic()
+        finding.seconds += max(0, now - self._noted_at - verdict.loading)
+        self._noted_at = now
         finding.simulated.update(verdict.simulated)
+        if hang and verdict.kind == "hang":  # too short a wait may prove nothing
+            why = f"a case seems to hang, as one of {hang.clause} did; fix that first"
+            verdict = Verdict("not-run", detail=why)
         finding.verdict = verdict
         if verdict.outcome in ("error", "not-run"):
             finding.case = case if verdict.outcome == "error" else None
@@ -172,8 +204,9 @@ class Search:
             if lost == _MOST_WORKERS_LOST:
                 raise _Stop
         if verdict.outcome == "pass":
-            self._fails[case] = None
-            self._slowest_pass = max(self._slowest_pass, verdict.seconds)
+            if len(self._fails) < generating.REMEMBERED:
+                self._fails[case] = None
+            finding.slowest_pass = max(finding.slowest_pass, verdict.seconds)
             return
         self._first, self._fails[case] = (case, verdict), verdict
         finding.case, finding.origin, self._first_origin = case, origin, origin
@@ -191,7 +224,7 @@ class Search:
         self.finding.shrink_calls += 1
         timeout = self._budget.timeout
         if self.finding.verdict.kind == "hang":  # `_conclude` waits out the full deadline
-            timeout = min(timeout, max(_LEAST_HANG_SECONDS, 3 * self._slowest_pass))
+            timeout = min(timeout, max(_LEAST_HANG_SECONDS, 3 * self.finding.slowest_pass))
         self._fails[case] = self._again(case, self._tries, timeout)
 
     def _again(self, case: Case, tries: int, timeout: float | None = None) -> Verdict | None:

@@ -1,13 +1,15 @@
-from hypothesis import strategies as st
 from pytest_dsv4.contracts.tally import KERNEL, TallyCase
 
+from pytest_dsv4.contracts.drawing import drawn
 from pytest_dsv4.contracts.standard import Cases, standard_clauses
 
 
 def cases(rows=(2, 3, 9), steps=1, gap=0, weight=1):
-    salts = st.tuples(*[st.integers(0, 255)] * steps)
-    sizes = (st.sampled_from(rows), salts, st.just(gap), st.integers(0, 255))
-    return Cases(lambda scope: st.builds(TallyCase, *sizes), weight=weight)
+    def case(drawing):
+        count, salts = drawing.pick(*rows), tuple(drawing.below(256) for _ in range(steps))
+        return TallyCase(count, salts, gap, drawing.below(256))
+
+    return Cases(lambda scope: drawn(case), weight=weight)
 
 
 ONE_STEP = ("leaves-inputs", "current-stream", "repeatable")
