@@ -14,8 +14,9 @@ from pytest_dsv4.contracts.topk import KERNEL, fused_values, screen, values
 from pytest_dsv4.contracts.topk.cases import Junk, Place, Row, Scores, TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
 from pytest_dsv4.core.errors import Violation
+from pytest_dsv4.harness.run import fused_bits
 from pytest_dsv4.harness.run import screen as spans
-from pytest_dsv4.harness.run.bits import as_integers
+from pytest_dsv4.harness.run.bits import SALT_STEP, as_integers, mix
 from pytest_dsv4.harness.run.guards import Guarded
 
 CPU = torch.device("cpu")
@@ -81,7 +82,15 @@ def same_strays(device, dtype):
             assert spans.all_equal(buffer.protected_spans(), device) != buffer.protected()[at]
 
 
-CHECKS = [same_scores, same_selections, same_strays]
+def same_mix(device, dtype):
+    words = torch.tensor([0, 1, -5, 2**31, 2**32 - 1, 2**40 + 3]).repeat(400, 1).T
+    salt = {"float32": 0, "bfloat16": 2**32 + 700}[dtype]
+    got = fused_bits.mix(words.to(device), salt * SALT_STEP % 2**32)
+    assert got.cpu().equal(mix(words, salt))
+    assert got[:, 0].tolist() == [mix(word, salt) for word in words[:, 0].tolist()]
+
+
+CHECKS = [same_mix, same_scores, same_selections, same_strays]
 
 
 @pytest.mark.parametrize("dtype", ["float32", "bfloat16"])

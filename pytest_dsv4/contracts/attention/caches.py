@@ -17,7 +17,7 @@ from torch import Tensor
 from pytest_dsv4.contracts import records
 from pytest_dsv4.contracts.attention.cases import FP8_WIDTH, WIDTH, AttentionCase
 from pytest_dsv4.contracts.formats import FORMATS, Format
-from pytest_dsv4.harness.run.bits import as_floats, mix
+from pytest_dsv4.harness.run.bits import mix
 
 SHARED = WIDTH - 1
 """A column that is 4 in every slot, so that a query can raise all its scores alike."""
@@ -28,7 +28,7 @@ _E2M1_HALF, _E2M1_ONE, _E2M1_FOUR = 1, 2, 6
 
 class Fp8Cache(NamedTuple):
     codes: Tensor
-    """[slots, 512] e4m3 bit patterns, none of them zero or subnormal."""
+    """[slots, 512] e4m3 bit patterns, in int16, none of them zero or subnormal."""
     exponents: Tensor
     """One for each group of columns."""
 
@@ -37,9 +37,8 @@ class Fp8Cache(NamedTuple):
         return Fp8Cache(codes, self.exponents.masked_fill(rows, 0))
 
     def in_bfloat16(self) -> Tensor:
-        exponent = ((self.codes >> 3) & 15) + 120 + _by_column(self.exponents)
-        words = (self.codes >> 7) << 31 | exponent << 23 | (self.codes & 7) << 20
-        return as_floats(words, torch.bfloat16)
+        magnitude = ((self.codes & 0x7F) << 4) + _by_column((self.exponents + 120) << 7)
+        return (magnitude | (self.codes & 0x80) << 8).view(torch.bfloat16)
 
     def in_bytes(self, format: Format) -> tuple[Tensor, Tensor]:
         values, scales = self.codes.to(torch.uint8), (self.exponents + 127).to(torch.uint8)
@@ -85,13 +84,13 @@ def cache(case: AttentionCase, salt: int, device: torch.device) -> Cache:
 
 
 def _in_fp8(noise: Tensor, group_noise: Tensor, spikes: Tensor | None) -> Fp8Cache:
-    exponents = group_noise % 3 - 6
+    exponents, upper = (group_noise % 3 - 6).short(), (noise >> 8).int()
     exponents[:, -1] = -6
     if spikes is None:
-        exponent = 10 + (noise >> 16) % 5
+        exponent = 10 + ((upper >> 8) % 5).short()
     else:
         exponent = torch.where(spikes, 9 - _by_column(exponents), 1)
-    codes = noise & 0x80 | exponent << 3 | (noise >> 8) % 7
+    codes = noise.short() & 0x80 | exponent << 3 | (upper % 7).short()
     codes[:, SHARED] = 15 << 3
     return Fp8Cache(codes, exponents)
 

@@ -49,7 +49,7 @@ def _stage_cache(case: AttentionCase, number: int, salt: int, staged: Tensors, o
         pages = staged[f"{of}paged_kv"]
         pages.copy_(caches.in_pages(given, case, nan).view_as(pages))
     else:
-        staged["kv"].copy_(given.in_bfloat16().masked_fill(nan, math.nan))
+        staged["kv"].copy_(given.in_bfloat16()).masked_fill_(nan, math.nan)
 
 
 def _slot_order(case: AttentionCase, salt: int, device: torch.device) -> Tensor:

@@ -15,6 +15,7 @@ from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.contracts.topk import curves
 from pytest_dsv4.contracts.topk.cases import JUNK, Junk, Row, TopkCase
 from pytest_dsv4.harness.run.bits import SALT_STEP, as_words
+from pytest_dsv4.harness.run.fused_bits import mix32
 
 _COLUMNS = 2048
 _PLACES = ("scattered", "first", "last", "tile-edges", "blocks", "noise")
@@ -75,7 +76,7 @@ def _stage(
     words = tl.zeros((COLUMNS,), tl.uint32) + tl.load(plan + 1).to(tl.uint32)
     if (first < start + count) & (first + COLUMNS > start) & (count > 0):
         position = tl.minimum(tl.maximum(column - start, 0), count - 1)
-        salt = _mix((tl.load(plan) + row * _SALT_STEP).to(tl.uint32))
+        salt = mix32((tl.load(plan) + row * _SALT_STEP).to(tl.uint32))
         if tl.load(recipe + 3) == _NOISE:
             own = _noise(position, salt)
         else:
@@ -116,14 +117,14 @@ def _by_rank(recipe: tl.tensor, rank: tl.tensor, IS_BF16: tl.constexpr) -> tl.te
     if IS_BF16:
         ulps = (ulps * 8 // tl.maximum(1, third - second)) << 16
     offset = tl.load(stretch + 1).to(tl.int32) * _float_bits(n + 1) + ulps
-    sign = _mix(n.to(tl.uint32)) & tl.load(stretch + 5).to(tl.uint32)
+    sign = mix32(n.to(tl.uint32)) & tl.load(stretch + 5).to(tl.uint32)
     return (tl.load(stretch) + offset).to(tl.uint32) | sign
 
 
 @triton.jit
 def _noise(position: tl.tensor, salt: tl.tensor) -> tl.tensor:
-    first = _mix(position.to(tl.uint32) + salt)
-    second = _mix(first + _SALT_STEP)
+    first = mix32(position.to(tl.uint32) + salt)
+    second = mix32(first + _SALT_STEP)
     total = ((first & 0xFFFF) + (first >> 16) + (second & 0xFFFF) + (second >> 16)).to(tl.int32)
     return (_float_bits(2 * (total - 2 * 0xFFFF) + 1) - (16 << 23)).to(tl.uint32)
 
@@ -131,11 +132,3 @@ def _noise(position: tl.tensor, salt: tl.tensor) -> tl.tensor:
 @triton.jit
 def _float_bits(whole: tl.tensor) -> tl.tensor:
     return whole.to(tl.float32).to(tl.int32, bitcast=True)
-
-
-@triton.jit
-def _mix(value: tl.tensor) -> tl.tensor:
-    value += 0x632BE5AB
-    value = (value ^ (value >> 16)) * 0x45D9F3B
-    value = (value ^ (value >> 15)) * 0x2C1B3C6D
-    return value ^ (value >> 16)

@@ -14,6 +14,14 @@ from multiprocessing.connection import Connection, Pipe
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.harness.process import lifeline, server
 
+_TUNING = {
+    # Two workers' spinning BLAS threads make a small product twenty times slower.
+    "OPENBLAS_NUM_THREADS": "1",
+    # To give each temporary back to the system, and fault it in again, is a fifth of the CPU lane.
+    "MALLOC_MMAP_THRESHOLD_": str(2**25),
+    "MALLOC_TRIM_THRESHOLD_": str(2**27),
+}
+
 
 class WorkerError(Exception):
     """The harness could not start or use a worker. No target is to blame."""
@@ -50,8 +58,7 @@ class ForkServer:
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-c", program, *arguments],
             pass_fds=(theirs.fileno(), life),
-            # Two workers' spinning BLAS threads make a small product twenty times slower.
-            env={**os.environ, "OPENBLAS_NUM_THREADS": "1"},
+            env={**os.environ, **_TUNING},
             stdin=subprocess.DEVNULL,
             stdout=self._log.file,
             stderr=self._log.file,

@@ -17,10 +17,18 @@ _INTEGER_OF_SIZE = {1: torch.int8, 2: torch.int16, 4: torch.int32, 8: torch.int6
 
 def mix(value: Number, salt: int = 0) -> Number:
     """Scramble 32 bits, held in an int or in int64. No product overflows."""
-    value = (value + (salt & _WORD) * SALT_STEP + 0x632BE5AB) & _WORD
-    value = ((value ^ (value >> 16)) * 0x45D9F3B) & _WORD
-    value = ((value ^ (value >> 15)) * 0x2C1B3C6D) & _WORD
-    return value ^ (value >> 16)
+    if isinstance(value, torch.Tensor) and value.is_cuda:
+        from pytest_dsv4.harness.run import fused_bits  # late: it imports Triton
+
+        return fused_bits.mix(value, salt * SALT_STEP & _WORD)
+    value = value + ((salt & _WORD) * SALT_STEP + 0x632BE5AB)
+    for shift, factor in ((16, 0x45D9F3B), (15, 0x2C1B3C6D)):
+        value &= _WORD
+        value ^= value >> shift
+        value *= factor
+    value &= _WORD
+    value ^= value >> 16
+    return value
 
 
 def ranks(noise: torch.Tensor) -> torch.Tensor:
@@ -36,10 +44,9 @@ def as_integers(tensor: torch.Tensor) -> torch.Tensor:
 
 def as_floats(words: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
     """Read unsigned fp32 bit patterns, held in int64, as fp32, or cut them to bf16."""
-    signed = words - ((words >> 31) << 32)
     if dtype == torch.bfloat16:
-        return (signed >> 16).to(torch.int16).view(dtype)
-    return signed.to(torch.int32).view(dtype)
+        return (words >> 16).to(torch.int16).view(dtype)
+    return words.to(torch.int32).view(dtype)
 
 
 def as_words(floats: torch.Tensor) -> torch.Tensor:
