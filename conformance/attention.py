@@ -30,7 +30,7 @@ from pytest_dsv4.contracts.attention.rows import (
     short,
 )
 from pytest_dsv4.contracts.attention.strategies import STANDARD_CASES, Batches, as_listed, examples
-from pytest_dsv4.contracts.drawing import one_of
+from pytest_dsv4.contracts.drawing import one_of, sweep
 from pytest_dsv4.contracts.standard import (
     at_full_size,
     each_matches,
@@ -111,6 +111,20 @@ large_scores = rule(
     cases=Batches(one_of(short, holed, full), sharpness=(0, 4, 6), shifts=(-1, 1, 0)),
     pinned=examples(*(one_token(Row(100, 128), shift=shift) for shift in (-1, 1))),
     weight=0.5,
+)
+
+magnitudes = rule(
+    "attention.magnitudes",
+    "required",
+    """Values and scores are right at each size from 2^-8 to 2^8 times the usual.
+
+    Sent by vLLM's `DeepseekV4FlashMLAAttention` and SGLang's `MQALayer`: a learned norm weight
+    sets the size of both.
+    """,
+    cases=Batches(
+        BENIGN, caches=("dense", "spikes"), sharpness=sweep(-8, 8), exponents=sweep(-8, 8)
+    ),
+    weight=0.625,
 )
 
 sink = rule(

@@ -19,7 +19,7 @@ from pytest_dsv4.contracts.compress import KERNEL, limits
 from pytest_dsv4.contracts.compress.cases import Chunk, CompressCase, Step
 from pytest_dsv4.contracts.compress.strategies import Histories, examples
 from pytest_dsv4.contracts.conditioned import Loaded
-from pytest_dsv4.contracts.drawing import drawn
+from pytest_dsv4.contracts.drawing import drawn, sweep
 from pytest_dsv4.contracts.standard import (
     Cases,
     each_matches,
@@ -99,12 +99,18 @@ large_gates = rule(
 magnitudes = rule(
     "compress.magnitudes",
     "required",
-    f"""The norm has its epsilon: tiny values, zeros and values in the thousands are right.
+    f"""The norm has its epsilon: zeros are right, and values of each size from 2^-19 to 2^14.
 
     Sent by {_BOTH}, which do not bound `kv`.
     """,
-    cases=replace(WHOLE, values=("tiny", "zeros", "huge"), reaches=(0, 8)),
-    weight=0.5,
+    cases=replace(
+        WHOLE,
+        values=("ordinary", "tiny", "zeros", "ordinary"),
+        exponents=sweep(-12, 12),
+        sharpness=sweep(-8, 7),
+        reaches=(0, 8),
+    ),
+    weight=0.625,
 )
 
 

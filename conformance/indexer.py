@@ -12,7 +12,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from pytest_dsv4.contracts.drawing import one_of
+from pytest_dsv4.contracts.drawing import one_of, sweep
 from pytest_dsv4.contracts.indexer import KERNEL, limits
 from pytest_dsv4.contracts.indexer.strategies import (
     ANY,
@@ -81,6 +81,19 @@ scores = rule(
     """,
     cases=Batches(),
     weight=0.5,
+)
+
+magnitudes = rule(
+    "indexer.magnitudes",
+    "required",
+    f"""Keys and weights are right at each size from 2^-16 to 2^12 times the usual.
+
+    Sent by {_BOTH}: a writer floors a key's scale near 2^-22, and nothing bounds a weight.
+    """,
+    cases=Batches(
+        short, short, choices=dict.fromkeys(("key_exponent", "weight_exponent"), sweep(-16, 12))
+    ),
+    weight=0.625,
 )
 
 ordinary_values = rule(

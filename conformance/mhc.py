@@ -13,6 +13,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
+from pytest_dsv4.contracts.drawing import sweep
 from pytest_dsv4.contracts.mhc import KERNEL, limits
 from pytest_dsv4.contracts.mhc.strategies import (
     FEW_TERMS,
@@ -110,7 +111,7 @@ magnitudes = rule(
 
     Sent by both engines' `DeepseekV4Model`: streams begin as an embedding, or as padding's zeros.
     """,
-    cases=Batches(("sparse", "noise", "outliers", "zero"), (-10, -7, -14, -33, 14), gains=(0, -3)),
+    cases=Batches(("sparse", "noise", "outliers", "zero"), sweep(-36, 14), gains=sweep(-6, 2)),
     pinned=examples(batch(2, "zero", "noise")),
 )
 

@@ -171,6 +171,18 @@ low_logits = rule(
     pinned=examples(v4(Row("ramp", -21, 8)), RouterCase(1, 4, 2, (Step((Row("ramp", -21, 4),)),))),
 )
 
+magnitudes = rule(
+    "router.magnitudes",
+    "required",
+    """Rows at each level from -12 to 80 are right, even if only as `log(1 + exp(x))` makes them.
+
+    So a router that fails `router.low-logits` is still checked where its scores sum to under 1.
+
+    Sent by vLLM's `fused_topk_bias` and SGLang's `select_experts`, which do not bound a logit.
+    """,
+    cases=Batches(rows.of_any_size, plain_softplus=True),
+)
+
 high_logits = rule(
     "router.high-logits",
     "hardened",

@@ -11,6 +11,7 @@ from __future__ import annotations
 
 from typing import TYPE_CHECKING
 
+from pytest_dsv4.contracts.drawing import sweep
 from pytest_dsv4.contracts.standard import (
     Cases,
     at_full_size,
@@ -28,7 +29,7 @@ if TYPE_CHECKING:
     from pytest_dsv4.contracts.trial import Trial
 
 EVERY_WRITER = "vLLM's `_fused_qnorm_rope_kv_insert` and SGLang's `_compute_kv_to_cache`"
-SERVED_EXPONENTS = (0, *range(-1, -25, -1), *range(1, 13))
+SERVED_EXPONENTS = sweep(-24, 12)
 
 ORDINARY = Batches()
 CHANGING = Batches(steps=(2, 3), cpu_tokens=(2, 3), padding="at-times")

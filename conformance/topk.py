@@ -9,10 +9,12 @@ and a write to anything but `out` is a violation.
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterable
 
+from pytest_dsv4.contracts import standard
 from pytest_dsv4.contracts.drawing import one_of
-from pytest_dsv4.contracts.standard import at_full_size, by_the_tie_rule, rule, standard_clauses
+from pytest_dsv4.contracts.standard import at_full_size, by_the_tie_rule, standard_clauses
 from pytest_dsv4.contracts.topk import KERNEL, limits, rows
 from pytest_dsv4.contracts.topk.cases import Row, TopkCase
 from pytest_dsv4.contracts.topk.layout import Layout
@@ -33,6 +35,9 @@ from pytest_dsv4.core.clauses import Scope, allows, claims, feature, rows_over, 
 STANDARD = standard_clauses(
     KERNEL, STANDARD_CASES, "vLLM's `sparse_attn_indexer` and SGLang's `forward_c4_indexer`"
 )
+
+# On a GPU a case costs a fraction of another contract's, and real kernels fail in few of them.
+rule = functools.partial(standard.rule, gpu_factor=5)
 
 SELECTS = allows("long_rows")
 ORDINARY = one_of(rows.noise, rows.long, rows.close, rows.plateau, rows.short)
@@ -90,6 +95,15 @@ plateaus = rule(
         Example(512, [Row(4096, "both-zeros", above=100, band=3000)]),
     ),
     needs=[SELECTS],
+)
+
+magnitudes = rule(
+    "topk.magnitudes",
+    "hardened",
+    "Well-separated scores are told apart at each size between the tiny and the huge.",
+    cases=Batches(rows.of_any_size),
+    needs=[SELECTS],
+    weight=0.625,
 )
 
 masked_scores = rule(

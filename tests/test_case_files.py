@@ -41,7 +41,7 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
         (lambda: b"[" * 100000, "not JSON"),
         (lambda: b" " * (MAX_CASE_BYTES + 1), "larger than the limit of 1048576 bytes"),
         (lambda: b'{"format": 1, "results": []}', "not a case file"),
-        (lambda: changed(format=4), "has format 4, and this release reads up to 3"),
+        (lambda: changed(format=5), "has format 5, and this release reads up to 4"),
         (lambda: changed(clause="top.exact-set"), "did you mean 'topk'"),
         (lambda: changed(case={}), "field 'k' is missing"),
         (lambda: changed(k="512"), "k must be a whole number"),

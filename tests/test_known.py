@@ -175,7 +175,7 @@ def test_a_stored_file_opens_whole_however_it_was_saved(tmp_path, saved):
         (lambda: TEXT[: TEXT.index("steps")], "not TOML, or is cut short"),
         (lambda: TEXT[: TEXT.index("case =")], "on vllm/cooperative: key 'case' is missing"),
         (lambda: "#" * (MAX_KNOWN_BYTES + 1), "larger than the limit of 1048576 bytes"),
-        (lambda: TEXT.replace("format = 1", "format = 4"), "has format 4, and this release"),
+        (lambda: TEXT.replace("format = 1", "format = 5"), "has format 5, and this release"),
         (lambda: TEXT.replace("kind =", "knid ="), "did you mean 'kind'"),
         (lambda: TEXT.replace("kind =", "symptom = []\nkind ="), "its symptom is empty"),
         (lambda: TEXT.replace("kind =", "symptom = 3\nkind ="), "symptom must be a string"),

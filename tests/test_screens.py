@@ -33,6 +33,7 @@ def same_scores(device, dtype):
                 *chance.choices((0, 1, 100, 900), k=2),
                 place or "scattered",
                 chance.choice((0, 3, 1500)),
+                chance.choice((0, -52, 53)) * (scores in ("spread", "signed")),
             )
             for place in (*get_args(Place), None)
         )

@@ -56,3 +56,8 @@ def drawn(make: Callable[[Drawing], T]) -> SearchStrategy[T]:
 
 def one_of(*kinds: Callable[[D], T]) -> Callable[[D], T]:
     return lambda drawing: drawing.pick(*kinds)(drawing)
+
+
+def sweep(least: int, most: int) -> tuple[int, ...]:
+    """Every magnitude of a range, to pick from. Shrinks towards 0."""
+    return (*range(most + 1), *range(-1, least - 1, -1))

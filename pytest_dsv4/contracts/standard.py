@@ -5,7 +5,7 @@ from __future__ import annotations
 import inspect
 import random
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from hypothesis.strategies import SearchStrategy
@@ -246,7 +246,13 @@ def standard_clauses(kernel: Kernel, given: Mapping[str, Cases], sent_by: str = 
 
 
 def rule(
-    id: str, level: Level, text: str, run: Callable[[Any], None] = eagerly, **arguments: Any
+    id: str,
+    level: Level,
+    text: str,
+    run: Callable[[Any], None] = eagerly,
+    gpu_factor: float = 1,
+    **arguments: Any,
 ) -> Clause:
     """A clause with no body of its own: run in this way, each step is right."""
-    return clause(id, level, **arguments)(run).saying(inspect.cleandoc(text))
+    made = clause(id, level, **arguments)(run)
+    return replace(made, text=inspect.cleandoc(text), gpu_factor=gpu_factor)

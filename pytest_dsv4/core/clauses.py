@@ -7,7 +7,7 @@ import importlib
 import inspect
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Literal
 
 from pytest_dsv4.core.contracts import Case, find_contract
@@ -76,9 +76,6 @@ class Clause:
     def level_on(self, target: Target) -> Level:
         unsent = self.level == "required" and self.id in target.keywords.hardened
         return "hardened" if unsent else self.level
-
-    def saying(self, text: str) -> Clause:
-        return replace(self, text=text)
 
     def obstacle(self, scope: Scope) -> str | None:
         """Why this clause cannot run in `scope`, or None."""

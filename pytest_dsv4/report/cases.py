@@ -14,7 +14,7 @@ from pytest_dsv4.core.validation import build, require
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.results import Result
 
-CASE_FORMAT = 3
+CASE_FORMAT = 4
 """Formats 1 and 2 are the same, with fewer fields in a case."""
 MAX_CASE_BYTES = 2**20
 

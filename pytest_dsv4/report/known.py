@@ -17,7 +17,7 @@ from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
 
-KNOWN_FORMAT = 3
+KNOWN_FORMAT = 4
 """Format 2 is the same, without a case's `conditions`. Format 1 lacks `symptom` too."""
 MAX_KNOWN_BYTES = 2**20
 
@@ -101,7 +101,7 @@ def parse_known(text: str, folder: Path) -> KnownFailures:
 def _parse(text: str) -> dict[str, Any]:
     require(not _ENDLESS_KEY.search(text), "a key has too many parts")
     try:
-        return storage.tomllib.loads(text)
+        return storage.parse_toml(text)
     except (ValueError, RecursionError) as problem:
         curly = "; its curly quotes must be straight" if re.search("[\u201c\u201d]", text) else ""
         raise BadInput(f"it is not TOML, or is cut short: {problem}{curly}") from None

@@ -9,7 +9,7 @@ from typing import Literal, get_args
 
 from pytest_dsv4.core.models import Generation
 from pytest_dsv4.core.validation import build, require
-from pytest_dsv4.report.storage import tomllib
+from pytest_dsv4.report.storage import parse_toml
 
 Phase = Literal["prefill", "decode"]
 Platform = Literal["sm90", "sm100", "sm120", "rocm"]
@@ -64,4 +64,4 @@ def engines() -> list[str]:
 
 @functools.cache
 def serving_of(engine: str) -> Serving:
-    return build(Serving, tomllib.loads((_ADAPTERS / engine / "serving.toml").read_text("utf-8")))
+    return build(Serving, parse_toml((_ADAPTERS / engine / "serving.toml").read_text("utf-8")))

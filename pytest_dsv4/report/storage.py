@@ -14,9 +14,11 @@ from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.validation import require
 
 if sys.version_info >= (3, 11):
-    import tomllib as tomllib
+    import tomllib
 else:
-    pass
+    import tomli as tomllib
+
+parse_toml = tomllib.loads
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ import pytest
 from pytest_dsv4.core.clauses import clauses_of
 from pytest_dsv4.core.contracts import contract_names
 from pytest_dsv4.report.serving import engines, serving_of
-from pytest_dsv4.report.storage import tomllib
+from pytest_dsv4.report.storage import parse_toml
 
 pytestmark = pytest.mark.release
 
@@ -21,7 +21,7 @@ def opened(release, engine):
 def differences(folder, engine):
     """The rows whose caller no longer names them; then the kernels that are new, and gone."""
     rows = serving_of(engine).kernel
-    watched = tomllib.loads((Path(__file__).parent / "watched" / f"{engine}.toml").read_text())
+    watched = parse_toml((Path(__file__).parent / "watched" / f"{engine}.toml").read_text())
     callers = [(row.name, *caller.split(":")) for row in rows for caller in row.callers]
     names = {file: inventory.names_by_function(folder, file) for file in {c[1] for c in callers}}
     moved = {name for name, file, function in callers if name not in names[file].get(function, ())}

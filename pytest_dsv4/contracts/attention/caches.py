@@ -80,7 +80,10 @@ def cache(case: AttentionCase, salt: int, device: torch.device) -> Cache:
     group_noise = mix(slot * groups + column[:groups], salt + 2)
     # Dealt out evenly, and of one size whatever the scale, so that no key hides behind others.
     spikes = column == (slot * 193 + salt) % SHARED if case.cache == "spikes" else None
-    return (_in_fp4 if format.is_fp4 else _in_fp8)(noise, group_noise, spikes)
+    if format.is_fp4:
+        return _in_fp4(noise, group_noise, spikes)
+    codes, exponents = _in_fp8(noise, group_noise, spikes)
+    return Fp8Cache(codes, exponents + case.exponent)
 
 
 def _in_fp8(noise: Tensor, group_noise: Tensor, spikes: Tensor | None) -> Fp8Cache:

@@ -111,6 +111,8 @@ class AttentionCase(KernelCase):
     """Whether the heads that pad hold NaN, with a sink of 0."""
     strided_out: bool = False
     """Whether `out`, for a target that takes it, is a slice of a wider buffer."""
+    exponent: int = 0
+    """The values of a cache that is not FP4 are times 2 to this power."""
 
     def __post_init__(self) -> None:
         require(0 <= self.tokens <= MAX_TOKENS, f"tokens must be 0 to {MAX_TOKENS}")
@@ -125,6 +127,7 @@ class AttentionCase(KernelCase):
         require(1 <= len(self.steps) <= MAX_STEPS, f"there must be 1 to {MAX_STEPS} steps")
         require(2**-8 <= self.scale <= 1, "scale must be 2^-8 to 1")
         require(abs(self.sharpness) <= 8, "sharpness must be -8 to 8")
+        require(abs(self.exponent) <= 8, "exponent must be -8 to 8")
         require(abs(self.shift) <= 1, "shift must be -1, 0 or 1")
         require(0 <= self.seed < 2**32, "seed must be 0 to 2^32 - 1")
         self._check_pages()
@@ -207,6 +210,7 @@ class AttentionCase(KernelCase):
             self._describe_cache(),
             *["NaN in unnamed slots"] * (self.junk == "nan"),
             *[f"queries times 2^{self.sharpness}"] * bool(self.sharpness),
+            *[f"the cache times 2^{self.exponent}"] * bool(self.exponent),
             *[f"scores near {128 * self.shift}"] * bool(self.shift),
             *["a sink"] * self.sink,
             *["strided q and indices"] * self.strided,

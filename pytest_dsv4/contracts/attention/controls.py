@@ -56,6 +56,12 @@ def masks_with_minus_100(
     return tl.where(live[None, :], reference.score(q, keys, live, scale), -100)
 
 
+@control("output-saturates", "magnitudes", step="normalise")
+@triton.jit
+def output_saturates(weighted: tl.tensor, total: tl.tensor) -> tl.tensor:
+    return tl.minimum(reference.normalise(weighted, total), 16)
+
+
 @control("sink-misses-the-peak", "sink", step="sink_share")
 @triton.jit
 def sink_misses_the_peak(

@@ -71,6 +71,8 @@ class Batches:
     names_ends: bool = False
     sharpness: tuple[int, ...] = (0,)
     shifts: tuple[int, ...] = (0,)
+    exponents: tuple[int, ...] = (0,)
+    """Of the cache. The queries make up for it, as far as they can."""
     features: tuple[str, ...] = ()
     """Always given. The target's others are given at times."""
     padded: bool = False
@@ -121,6 +123,7 @@ class _Draw:
         kinds, steps = self._steps(room, tokens)
         format = self._format(two) if page_size else "v4"
         scales = (WIDTH**-0.5,) if self.scope.model else (WIDTH**-0.5, WIDTH**-0.5, 0.0625, 0.03)
+        exponent = pick(*of.exponents)
         case = AttentionCase(
             tokens=tokens,
             heads=heads,
@@ -131,7 +134,8 @@ class _Draw:
             cache=pick(*of.caches),
             junk=of.junk,
             names_ends=of.names_ends,
-            sharpness=pick(*of.sharpness),
+            sharpness=max(-8, min(pick(*of.sharpness) - exponent, 8)),
+            exponent=exponent,
             shift=pick(*of.shifts),
             lengths=room.lengths,
             sink=self.wanted("sink"),

@@ -107,8 +107,11 @@ class CompressCase(KernelCase):
     seed: int = 0
     others: int = 0
     """A further seed, for the values of each place but 0."""
+    exponent: int = 0
+    """`kv` is times 2 to this power."""
 
     def __post_init__(self) -> None:
+        require(abs(self.exponent) <= 30, "exponent must be -30 to 30")
         require((self.ratio, self.width) in SHAPES, f"ratio and width must be one of {SHAPES}")
         require(1 <= len(self.steps) <= MAX_STEPS, f"a history has 1 to {MAX_STEPS} steps")
         total = sum(step.tokens for step in self.steps)
@@ -194,6 +197,7 @@ class CompressCase(KernelCase):
             *[f"next_n {self.next_n}"] * (self.next_n > 1),
             *([f"into {self.pool.describe()}"] if self.pool else []),
             *[f"kv: {self.values}"] * (self.values != "ordinary"),
+            *[f"kv times 2^{self.exponent}"] * bool(self.exponent),
             *[f"gates times 2^{self.sharpness}"] * bool(self.sharpness),
             *[f"gates near {200 * self.shift}"] * bool(self.shift),
             *["strided kv and gate"] * self.strided,

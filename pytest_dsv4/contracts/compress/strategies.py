@@ -90,6 +90,7 @@ class Histories:
     replayed: bool = False
     far: bool = False
     values: tuple[Values, ...] = ("ordinary",)
+    exponents: tuple[int, ...] = (0,)
     sharpness: tuple[int, ...] = (0, 0, 2)
     shifts: tuple[int, ...] = (0,)
     strided: bool = False
@@ -142,6 +143,7 @@ class _Draw:
             self.count,
             self.next_n,
             values=pick(*of.values),
+            exponent=pick(*of.exponents),
             sharpness=pick(*of.sharpness),
             shift=pick(*of.shifts),
             strided=of.strided,

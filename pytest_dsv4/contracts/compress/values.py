@@ -80,7 +80,8 @@ def _projections(
     column = torch.arange(case.columns, device=places.device)
     token = mix(mix(places + mix(case.others) * (places > 0), mix(step, case.seed)) + positions)
     noise = mix(token[:, None] + column * 0x9E37)
-    sizes = _SIZES[case.values] / (1 << mix(column // 64, case.seed) % 4)  # so that scales differ
+    size = _SIZES[case.values] * 2.0**case.exponent
+    sizes = size / (1 << mix(column // 64, case.seed) % 4)  # so that scales differ
     return _signed(noise) * sizes, _signed(noise >> 16) * 2.0**case.sharpness + 200 * case.shift
 
 

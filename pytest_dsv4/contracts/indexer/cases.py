@@ -59,8 +59,13 @@ class IndexerCase(KernelCase):
     masked: bool = False
     """Whether the columns past a length must hold -inf."""
     seed: int = 0
+    key_exponent: int = 0
+    weight_exponent: int = 0
+    """The keys' scales, and the weights, are times 2 to these powers."""
 
     def __post_init__(self) -> None:
+        largest = max(abs(self.key_exponent), abs(self.weight_exponent))
+        require(largest <= 30, "key_exponent and weight_exponent must be -30 to 30")
         require(self.per_request >= 1, "per_request must be at least 1")
         require(0 <= self.tokens <= MAX_TOKENS, f"there must be 0 to {MAX_TOKENS} tokens")
         require(1 <= self.heads <= MAX_HEADS, f"heads must be 1 to {MAX_HEADS}")
@@ -133,6 +138,8 @@ class IndexerCase(KernelCase):
             *[f"next_n {self.next_n}"] * self.grouped,
             f"{self.heads} heads, max_seq_len {self.max_seq_len}, {self.values} values",
             self.pool.describe() if self.pool else f"{self.flat_keys} flat {self.format} keys",
+            *[f"keys times 2^{self.key_exponent}"] * bool(self.key_exponent),
+            *[f"weights times 2^{self.weight_exponent}"] * bool(self.weight_exponent),
             *["plain scales"] * self.plain_scales,
             *[f"{self.shared_pages} shared pages"] * bool(self.shared_pages),
             *["NaN in unused slots"] * self.nan_unused,

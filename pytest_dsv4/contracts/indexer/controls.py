@@ -106,6 +106,12 @@ def dots_in_float16(given: Given) -> Tensor:
     return given.in_torch(lambda dots: dots.half().float().relu())
 
 
+@on_host("weights-in-float16", "magnitudes")
+def weights_in_float16(given: Given) -> Tensor:
+    """Only its range: the smallest are lost."""
+    return given._replace(weights=given.weights * (given.weights.abs() > 2.0**-24)).in_torch()
+
+
 @on_host("dots-in-bfloat16", "precision")
 def dots_in_bfloat16(given: Given) -> Tensor:
     return given.in_torch(lambda dots: dots.bfloat16().float().relu())

@@ -72,7 +72,7 @@ def _stage_queries(case: IndexerCase, salt: int, staged: Tensors) -> None:
         sizes = (noise % 4 + 1) / 64
     else:
         sizes = (noise % 2**23 + 2**23) * records.power_of_two(-27 - (noise >> 24) % 6)
-    weights = sizes.double().where(noise >> 30 > 0, -sizes.double())
+    weights = sizes.double().where(noise >> 30 > 0, -sizes.double()) * 2.0**case.weight_exponent
     if layout.is_fp4:
         _write(staged["q_scales"], exponents + 127)
     else:
@@ -84,7 +84,7 @@ def _keys(case: IndexerCase, count: int, salt: int, device: torch.device) -> Ten
     """Records."""
     elements, exponents = _vectors(case, count, salt, device, is_key=True)
     noise = mix(torch.arange(count, device=device), salt + 9)[:, None]
-    exponents = exponents - (noise >> 24) % 5
+    exponents = exponents - (noise >> 24) % 5 + case.key_exponent
     if case.layout.scale == "fp32":
         scales = (exponents + 127 << 23 | noise % 2**23 * case.plain_scales).int().view(torch.uint8)
     else:

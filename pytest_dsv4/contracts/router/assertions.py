@@ -14,7 +14,7 @@ def known(call: Call) -> dict[str, object]:
     if call.case.vocabulary:
         tokens = call.inputs["token_ids"].long().clamp(0, call.case.vocabulary - 1)
         bias, listed = 0 * bias, call.inputs["hash_table"][tokens]
-    scores = intervals.scores(logits)
+    scores = intervals.scores(logits, call.case.plain_softplus)
     keys = intervals.keys(scores, bias)
     has_no_order = keys.low.isnan().any(1, keepdim=True)
     return {

@@ -153,6 +153,8 @@ class RouterCase(KernelCase):
     padding_tokens: tuple[int, ...] = ()
     """The token ids that the rows which are not live hold in turn. They may be out of range."""
     shared_experts: int = 0
+    plain_softplus: bool = False
+    """Whether a score need only be as accurate as `log(1 + exp(x))` makes it."""
 
     def __post_init__(self) -> None:
         require(0 <= self.rows <= MAX_ROWS, f"rows must be 0 to {MAX_ROWS}")

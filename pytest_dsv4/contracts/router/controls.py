@@ -59,6 +59,12 @@ def divides_by_zero(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
     return scores / tl.sum(scores, 1, keep_dims=True) * scale
 
 
+@control("sum-floored-at-1", "magnitudes", step="weigh")
+@triton.jit
+def sum_floored_at_1(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:
+    return scores / tl.maximum(tl.sum(scores, 1, keep_dims=True), 1) * scale
+
+
 @control("scales-before-the-sum", "weights", step="weigh")
 @triton.jit
 def scales_before_the_sum(scores: tl.tensor, scale: tl.tensor) -> tl.tensor:

@@ -9,6 +9,7 @@ from pytest_dsv4.contracts.intervals import LEAST_NORMAL, ROUNDOFF, Interval
 
 _SCORE_ROUNDOFFS = 10
 _ROUNDOFFS_PER_NEGATIVE_UNIT = 0.625  # a fast exp rounds its argument first
+_PLAIN_SOFTPLUS_ERROR = 2.0**-21  # `1 + exp(x)` is rounded, and then a fast log taken near 1
 _UNDERFLOWS_BELOW = -87.0
 _UNDERFLOWED_SCORE = 2.0**-62
 _EPSILON = 1e-20  # V4.1 adds this to the sum
@@ -19,14 +20,18 @@ def exact_scores(logits: Tensor) -> Tensor:
     return (x.clamp(min=0) + (-x.abs()).exp().log1p()).sqrt()
 
 
-def scores(logits: Tensor) -> Interval:
-    x, exact = logits.double(), exact_scores(logits)
+def scores(logits: Tensor, plain_softplus: bool = False) -> Interval:
+    x = logits.double()
+    least = most = exact_scores(logits)
+    if plain_softplus:
+        errors = (-_PLAIN_SOFTPLUS_ERROR, _PLAIN_SOFTPLUS_ERROR)
+        least, most = [(most.square() + error).clamp(min=0).sqrt() for error in errors]
     below_zero = (-x).clamp(0, -_UNDERFLOWS_BELOW)
     error = (_SCORE_ROUNDOFFS + _ROUNDOFFS_PER_NEGATIVE_UNIT * below_zero) * ROUNDOFF
     underflows = x < _UNDERFLOWS_BELOW
     return Interval(
-        (exact * (1 - error)).masked_fill(underflows, 0),
-        (exact * (1 + error)).masked_fill(underflows, _UNDERFLOWED_SCORE),
+        (least * (1 - error)).masked_fill(underflows, 0),
+        (most * (1 + error)).masked_fill(underflows, _UNDERFLOWED_SCORE),
     )
 
 

@@ -37,6 +37,7 @@ def judge(call: Call) -> Routing:
         when=call.when,
         listed=listed,
         shared=case.shared_experts,
+        plain_softplus=case.plain_softplus,
     )
 
 
@@ -63,6 +64,7 @@ class Routing(Judged):
     """Under hash routing, the experts of each row's token."""
     shared: int = 0
     """How many columns follow the `top_k` routed ones."""
+    plain_softplus: bool = False
 
     @property
     def outputs(self) -> dict[str, Tensor]:
@@ -132,7 +134,7 @@ class Routing(Judged):
 
     @cached_property
     def _scores(self) -> Interval:
-        return intervals.scores(self.logits)
+        return intervals.scores(self.logits, self.plain_softplus)
 
     @cached_property
     def _keys(self) -> Interval:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from pytest_dsv4.contracts.drawing import Drawing
+from pytest_dsv4.contracts.drawing import Drawing, sweep
 from pytest_dsv4.contracts.router.cases import Logits, Place, Row
 
 
@@ -93,6 +93,7 @@ def _all_around(*levels: int) -> RowKind:
 
 
 low = _all_around(-24, -21, -40, -12, -8, -80)
+of_any_size = _all_around(*sweep(-12, 24), 30, 45, 60, 80)
 vanishing = _all_around(-120, -100, -92, -200, -(2**30))
 
 

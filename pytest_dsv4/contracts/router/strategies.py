@@ -73,6 +73,7 @@ class Batches:
     wild: bool = False
     """There are padded rows, and their token ids lie outside the hash table."""
     shared: bool = False
+    plain_softplus: bool = False
     wide: bool = False
     """Goes past the default of `max_rows`, if the target leaves it unsaid."""
 
@@ -107,6 +108,7 @@ class Batches:
             nan_padding=self.padded and limits.non_finite and room.pick(False, True),
             seed=room.below(256),
             shared_experts=shared_counts(scope.target)[-1 if self.shared else 0],
+            plain_softplus=self.plain_softplus,
         )
         if wanted("hash_table") if self.hashed is None else self.hashed:
             case = self._with_hashes(room, case, scope)

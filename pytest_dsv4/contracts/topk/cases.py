@@ -77,8 +77,13 @@ class Row:
     place: Place = "scattered"
     """Where the highest ranks lie."""
     start: int = 0
+    exponent: int = 0
+    """Well-separated or signed scores are times 2 to this power."""
 
     def __post_init__(self) -> None:
+        require(abs(self.exponent) <= 90, "exponent must be -90 to 90")
+        is_scalable = self.scores in ("spread", "signed")
+        require(is_scalable or not self.exponent, "only spread and signed scores take an exponent")
         require(-(2**31) <= self.length < 2**31, "length must fit in 32 bits")
         for name in ("above", "band", "start"):
             require(0 <= getattr(self, name) <= MAX_WIDTH, f"{name} must be 0 to {MAX_WIDTH}")
@@ -88,6 +93,7 @@ class Row:
         if self.length <= 0:
             return text
         text += ", " + _WORDING[self.scores].format(above=self.above, band=self.band)
+        text += f", times 2^{self.exponent}" * bool(self.exponent)
         return text if self.place == "scattered" else f"{text}, winners placed {self.place}"
 
 

@@ -84,6 +84,14 @@ def filler_beats_scores(
     return reference.ordered(tl.where(index < end, values, -65504.0)), index >= 0
 
 
+@control("one-bin-above-float16", "magnitudes", step="ordered")
+@triton.jit
+def one_bin_above_float16(values: tl.tensor) -> tl.tensor:
+    """Scores from 2^16 to 2^40 all tie."""
+    is_between = (values >= 2.0**16) & (values < 2.0**40)
+    return reference.ordered(tl.where(is_between, 2.0**16, values))
+
+
 @control("minus-inf-is-padding", "infinite-scores", step="load_keys")
 @triton.jit
 def minus_inf_is_padding(

@@ -33,18 +33,18 @@ class Stretch(NamedTuple):
 def stretches(row: Row) -> tuple[int, int, Stretch, Stretch, Stretch]:
     """The ranks at which the second and the third begin, and then all three."""
     if row.scores in ("spread", "huge", "tiny", "noise"):
-        whole = _falling({"huge": 60, "tiny": -41}.get(row.scores, 10))
+        whole = _falling({"huge": 60, "tiny": -41}.get(row.scores, 10 + row.exponent))
         return 0, 0, whole, whole, whole
     if row.scores == "plus-inf":
         return 0, row.band, Stretch(_INF), Stretch(_INF), _falling(10)
     band, rest = _below_winners(row)
-    return row.above, row.above + row.band, _falling(15), band, rest or band
+    return row.above, row.above + row.band, _falling(15 + row.exponent), band, rest or band
 
 
 def _below_winners(row: Row) -> tuple[Stretch, Stretch | None]:
     first, rest = row.above, _sinking(1, row.above + row.band)
     if row.scores in ("signed", "sunken"):
-        return _sinking(-8 if row.scores == "signed" else 17, first), None
+        return _sinking(row.exponent - 8 if row.scores == "signed" else 17, first), None
     if row.scores in ("lowest", "minus-inf"):
         return Stretch(_LOWEST if row.scores == "lowest" else SIGN | _INF), None
     if row.scores == "nan":

@@ -9,7 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from pytest_dsv4.contracts.drawing import Drawing, one_of
+from pytest_dsv4.contracts.drawing import Drawing, one_of, sweep
 from pytest_dsv4.contracts.topk.cases import Place, Row, Scores
 
 
@@ -123,6 +123,11 @@ def _few_winners(*kinds: Scores) -> RowKind:
 
 
 extreme = _few_winners("sunken", "huge", "tiny", "lowest", "sunken")
+
+
+def of_any_size(room: Room) -> Row:
+    exponent = 2 * room.pick(*sweep(-26, 26)) + room.below(2)
+    return replace(long(room), exponent=exponent)
 
 
 def infinite(room: Room) -> Row:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import random
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Protocol, TypeVar
@@ -14,6 +16,7 @@ T = TypeVar("T")
 
 _MAKER = "dsv4_maker"
 _LARGEST_DECK = 64
+_STRATA = 8
 
 
 class Choices(Protocol):
@@ -36,7 +39,7 @@ def maker_of(strategy: st.SearchStrategy[T]) -> Callable[[Choices], T] | None:
 
 
 class Dealer:
-    """Deals the nth choice of successive cases from one shuffled deck.
+    """Deals the nth choice among so many options, in successive cases, from one shuffled deck.
 
     So a few cases already take every option, where independent draws would repeat some and miss
     others. The choices within a case stay independent.
@@ -46,11 +49,13 @@ class Dealer:
         self._random = random.Random(seed)
         self._decks: dict[tuple[int, int], list[int]] = {}
         self._made: list[int] = []
+        self._asked: Counter[int] = Counter()
         self._is_first = True
 
     def deal(self, make: Callable[[Choices], T]) -> tuple[T, list[int]]:
         """A case, and the choices that made it. The first is the plainest."""
         self._made = []
+        self._asked.clear()
         case, self._is_first = make(self), False
         return case, self._made
 
@@ -68,10 +73,17 @@ class Dealer:
     def _next(self, count: int) -> int:
         if count > _LARGEST_DECK:
             return self._random.randrange(count)
-        deck = self._decks.setdefault((len(self._made), count), [])
+        self._asked[count] += 1
+        deck = self._decks.setdefault((count, self._asked[count]), [])
         if not deck:
-            deck += self._random.sample(range(count), count)
+            deck += self._shuffled(count)
         return deck.pop()
+
+    def _shuffled(self, count: int) -> list[int]:
+        """One from each eighth of the range in turn, so that a short search spans a long sweep."""
+        turns = [itertools.count() for _ in range(_STRATA)]
+        order = self._random.sample(range(count), count)
+        return sorted(order, key=lambda choice: -next(turns[choice * _STRATA // count]))
 
 
 @dataclass(frozen=True)
