@@ -59,7 +59,9 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--seeds", type=_positive, default=20, help="for detection and races")
     parser.add_argument("--cases", type=_positive, default=100_000, help="for false-alarms")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="narrow each run, as pytest's")
-    parser.add_argument("--target", help="for throughput, stages and budget")
+    parser.add_argument(
+        "--target", help="for throughput, stages and budget; for mutation, a pattern"
+    )
     parser.add_argument("--against", type=Path, metavar="FOLDER", help="a checkout to compare with")
     return parser
 

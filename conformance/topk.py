@@ -272,7 +272,7 @@ length_past_bound = rule(
 
 def past_12288_rows(scope: Scope) -> Iterable[TopkCase]:
     on_gpu = examples(Example(512, [Row(640), Row(600), Row(5)], Layout(batch=12289)))
-    return on_gpu(scope) if scope.device == "cuda" else ()  # on a CPU it is the first case drawn
+    return on_gpu(scope) if scope.on_gpu else ()  # on a CPU it is the first case drawn
 
 
 many_rows = rule(

@@ -14,10 +14,11 @@ from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.models import MODELS
 from pytest_dsv4.core.validation import require
 from pytest_dsv4.report import coverage, layout, serving
+from pytest_dsv4.report.differences import differences
 from pytest_dsv4.report.folder import prepare_folder, write_report
 from pytest_dsv4.report.message import one_line
 from pytest_dsv4.report.reports import Report, merge, read_report
-from pytest_dsv4.report.table import aligned, summary_lines
+from pytest_dsv4.report.table import aligned, table_lines
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
@@ -27,7 +28,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             generation = options.model and MODELS[options.model].generation
             print(*coverage.table_lines(options.engine, generation, options.platform), sep="\n")
         else:
-            _compare(options.reports, options.out, options.all)
+            _compare(options.reports, options.out, options.all, options.one_sided)
     except BrokenPipeError:  # as after `| head`
         sys.stdout = open(os.devnull, "w")  # noqa: PTH123, SIM115
     except (BadInput, OSError) as problem:
@@ -47,6 +48,9 @@ def _parser() -> argparse.ArgumentParser:
     )
     command.add_argument("--out", type=Path, metavar="DIR", help="write the merged report to DIR")
     command.add_argument("--all", action="store_true", help="print the whole table too")
+    command.add_argument(
+        "--one-sided", action="store_true", help="list the checks that only some runs made too"
+    )
 
     about = (
         "list the kernels that an engine runs by default, each with its target or why it has none"
@@ -60,7 +64,7 @@ def _parser() -> argparse.ArgumentParser:
     return parser
 
 
-def _compare(texts: Sequence[str], out: Path | None, whole: bool) -> None:
+def _compare(texts: Sequence[str], out: Path | None, whole: bool, one_sided: bool) -> None:
     paths = _labelled(texts)
     report = merge({label: read_report(path) for label, path in paths.items()})
     if out:
@@ -68,8 +72,8 @@ def _compare(texts: Sequence[str], out: Path | None, whole: bool) -> None:
         is_input = out.resolve() in folders and (out / "report.json").exists()
         require(not is_input, f"--out={out} would overwrite one of the reports")
         prepare_folder(out)
-        write_report(out, report)
-    for line in _lines(report, whole):
+        write_report(out, report, one_sided)
+    for line in _lines(report, whole, one_sided):
         print(one_line(line))
 
 
@@ -84,17 +88,19 @@ def _labelled(texts: Sequence[str]) -> dict[str, Path]:
     return paths
 
 
-def _lines(report: Report, whole: bool) -> list[str]:
+def _lines(report: Report, whole: bool, one_sided: bool) -> list[str]:
     lines = list(layout.warnings(report))
     for label, environment in report.runs.items():
         about = dict(layout.conditions(environment, [r for r in report.results if r.run == label]))
-        lines.append(f"{label}: {about['Hardware']}; {about['Results']}")
+        lines.append(
+            f"{label}: {about.get('Hardware', 'no device')}; {about.get('Results', 'no results')}"
+        )
         lines += (f"  {line}" for line in layout.coverage_of(environment))
     if whole:
-        lines += ["", *summary_lines(report.results, shutil.get_terminal_size().columns)]
-    rows = layout.changes(report)
+        lines += ["", *table_lines(report.results, shutil.get_terminal_size().columns)]
+    rows, notes = differences(report, one_sided)
     table = aligned([("target", "clause", *report.runs), *rows])
-    return [*lines, "", *(table if rows else ["The runs agree."])]
+    return [*lines, "", *notes, *(table if rows else ())]
 
 
 if __name__ == "__main__":

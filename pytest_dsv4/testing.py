@@ -171,7 +171,7 @@ def capture(work: Callable[[], object], tensors: Iterable[torch.Tensor]) -> Call
     tensors = list(tensors)
     require(tensors, "capture needs the tensors that the work reads, to know the device")
     nobody = Target("work", "", frozenset(), frozenset(), Keywords(), "")
-    subject = _subject(nobody, work, "cuda" if tensors[0].is_cuda else "cpu")
+    subject = _subject(nobody, work, tensors[0].device.type)
     with graphs.on_side_stream(subject.device):
         work()
     return graphs.capture(subject, work, tensors)

@@ -1,5 +1,6 @@
 """The benchmarks measure what they say. Nothing here is timed."""
 
+import ast
 import re
 import subprocess
 import sys
@@ -9,6 +10,7 @@ import pytest
 import torch
 
 from benchmarks import router_kernel, topk_kernels
+from benchmarks.mutation.changes import changes_in
 from pytest_dsv4.contracts.router.reference import route
 from pytest_dsv4.core.errors import Violation
 
@@ -25,8 +27,23 @@ def test_detection_counts_seeds_and_the_conventional_tests_catches():
 
 def test_every_stage_of_an_eager_case_is_found():
     run = benchmark("stages", "-k", "writes-only-out and per-row")
-    spent = dict(re.findall(r"\| (.+) \| ([\d.e-]+) \| \d+% \|", run.stdout))
-    assert [stage for stage, ms in spent.items() if ms == "0"] == ["capturing graphs"], run.stderr
+    head, _, row = (line.strip("| ").split(" | ") for line in run.stdout.splitlines()[-3:])
+    assert [stage for stage, ms in zip(head, row, strict=True) if ms == "0"] == ["Capture"]
+
+
+def test_each_kind_of_mutant_changes_one_token():
+    source = "def kernel(p, n):\n    tl.store(p + tl.arange(0, 8), 2.0, mask=n < 3)"
+    made = {}
+    for name in changes_in(ast.parse(source).body[0]):
+        changes_in(function := ast.parse(source).body[0])[name].make()
+        made[name.partition(" ")[2]] = ast.unparse(function.body[0])
+    assert made == {
+        "mask dropped": "tl.store(p + tl.arange(0, 8), 2.0)",
+        "+ to -": "tl.store(p - tl.arange(0, 8), 2.0, mask=n < 3)",
+        "2.0 to 4.0": "tl.store(p + tl.arange(0, 8), 4.0, mask=n < 3)",
+        "< to <=": "tl.store(p + tl.arange(0, 8), 2.0, mask=n <= 3)",
+        "3 to 4": "tl.store(p + tl.arange(0, 8), 2.0, mask=n < 4)",
+    }
 
 
 def test_a_gpu_figure_is_refused_on_a_cpu():

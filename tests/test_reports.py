@@ -89,7 +89,8 @@ def test_each_contracts_violation_has_a_picture_and_the_page_needs_nothing_else(
 def test_a_stored_report_opens_whole():
     stored = json.loads(STORED.read_text())
     added = {"symptom": None, "other_symptoms": [], "entry_symptoms": [], "idle": False}
-    added |= {"serves": None, "failure_rate": None}
+    added |= {"serves": None, "failure_rate": None, "search_seconds": 0, "exhausted": False}
+    added |= {"known_in": None, "known_cause": None}
     results = [{**added, **result} for result in stored["results"]]
     assert read_report(STORED).document() == {**stored, "results": results}
 

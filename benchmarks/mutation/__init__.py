@@ -6,6 +6,7 @@ import fnmatch
 import functools
 import multiprocessing
 import random
+import re
 import sys
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,7 +45,7 @@ def listed_kernels() -> list[Kernel]:
 
 
 def measure(options: Options) -> None:
-    kernels = [each for each in listed_kernels() if (options.target or "") in each.target]
+    kernels = [each for each in listed_kernels() if re.search(options.target or "", each.target)]
     context = multiprocessing.get_context("spawn")
     with context.Pool(options.processes, maxtasksperchild=1) as pool:
         fates = pool.map(functools.partial(_fates, seed=options.seed), kernels, chunksize=1)

@@ -19,6 +19,7 @@ from pathlib import Path
 from typing import Any
 
 from benchmarks.mutation.changes import changes_in, statements_in
+from pytest_dsv4.adapters.lookup import folder_of
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of, find_clause
 from pytest_dsv4.core.profiles import PROFILES
 from pytest_dsv4.core.verdicts import Verdict
@@ -28,7 +29,6 @@ from pytest_dsv4.harness.search.search import Budget, Search
 from pytest_dsv4.plugin.sources import Finder, Request
 
 SURVIVED, UNREACHED, INVALID = "survived", "never ran", "cannot run"
-_LONGEST_CLAUSE = 600
 _NOTE = "_note_the_line"
 
 
@@ -38,7 +38,7 @@ class Host:
         self._runner, self._seed = InProcess("cpu"), seed
         [target] = Finder(self._runner).find(Request(name, Path.cwd()))
         self._scope = Scope(target, "cpu", "ci")
-        self._engine = name.partition("/")[0]
+        self._engine = folder_of(name.partition("/")[0])
         self._mutant: str | None = None
         self._reached: set[tuple[str, int]] = set()
         self.lines: dict[str, int] = {}
@@ -54,18 +54,18 @@ class Host:
         seconds = {}
         for clause in clauses:
             started = time.monotonic()
-            if seen := _last_said(functools.partial(self._as_released, clause), _LONGEST_CLAUSE):
+            if seen := _last_said(functools.partial(self._as_released, clause)):
                 seconds[clause.id] = time.monotonic() - started
                 self.lines.update(seen[0])
                 self._reached.update(seen[1])
         self._passed = [find_clause(id) for id in sorted(seconds, key=seconds.__getitem__)]
-        self._deadline = round(30 + 3 * sum(seconds.values()))
+        self._deadlines = {id: round(10 + 5 * spent) for id, spent in seconds.items()}
 
     def fate(self, mutant: str) -> str:
         """The clause that caught it, or how it was not caught."""
         if (mutant.partition(":")[0], self.lines[mutant]) not in self._reached:
             return UNREACHED
-        return str(_last_said(functools.partial(self._search, mutant), self._deadline))
+        return str(_last_said(functools.partial(self._search, mutant)))
 
     def _as_released(self, clause: Clause) -> Iterator[object]:
         if self._verdict(clause).outcome == "pass":
@@ -77,6 +77,7 @@ class Host:
         self._interpreter.InterpretedFunction.rewritten_fn.clear()
         for clause in self._passed:
             yield clause.id
+            signal.alarm(self._deadlines[clause.id])
             verdict = self._verdict(clause)
             if verdict.outcome == "error" or verdict.kind == "exception":
                 yield INVALID
@@ -92,7 +93,7 @@ class Host:
         return search.run(clause.cases(self._scope), clause.pinned(self._scope)).verdict
 
     def _edited(self, function: Any, source: str) -> str:
-        if function.__module__.partition(".")[0] != self._engine:
+        if not Path(function.__code__.co_filename).is_relative_to(self._engine):
             return source
         [tree] = ast.parse(source).body
         assert isinstance(tree, ast.FunctionDef)
@@ -106,12 +107,11 @@ class Host:
         return ast.unparse(tree)
 
 
-def _last_said(work: Callable[[], Iterator[object]], seconds: int) -> Any:
+def _last_said(work: Callable[[], Iterator[object]]) -> Any:
     """By a fork of this process, before it ended in any way."""
     ours, theirs = multiprocessing.Pipe()
     if not (child := os.fork()):
         try:
-            signal.alarm(seconds)
             os.dup2(os.open(os.devnull, os.O_WRONLY), 2)
             for said in work():
                 theirs.send(said)

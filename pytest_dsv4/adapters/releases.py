@@ -14,9 +14,7 @@ from pathlib import Path
 from packaging.version import InvalidVersion, Version
 
 from pytest_dsv4.adapters.lookup import folder_of
-
-_UNTAGGED = Version("0.2")
-"""A build with no tag in sight gets a number below this, such as 0.0.0 or 0.1.dev1."""
+from pytest_dsv4.core.targets import UNTAGGED
 
 
 @dataclass(frozen=True)
@@ -33,7 +31,7 @@ class Release:
             version = Version(self.number or "")
             base, last = Version(version.base_version), Version(last_without)
             built_on_it = base == last and version.is_postrelease and version.is_devrelease
-            return base > last or built_on_it or base < _UNTAGGED
+            return base > last or built_on_it or base < UNTAGGED
         return True
 
     def lacks(self, what: str, last_without: str) -> str | None:

@@ -8,8 +8,17 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.contracts.kernel import Buffer, Kernel, Reads, Scratch, Updates, shape_of
-from pytest_dsv4.harness.run import memory
+from pytest_dsv4.contracts.kernel import (
+    Buffer,
+    Kernel,
+    Reads,
+    Scratch,
+    Updates,
+    dtype_name,
+    shape_of,
+)
+from pytest_dsv4.contracts.saved import Recorded
+from pytest_dsv4.harness.run import accelerator, memory
 from pytest_dsv4.harness.run.guards import FAR_APART, Fence, Guarded, check_all
 
 Tensors = dict[str, torch.Tensor]
@@ -29,16 +38,36 @@ class Buffers:
         self.guarded = {name: self._allocate(name, role) for name, role in self.roles.items()}
         self.staged: Tensors = {name: buffer.staged for name, buffer in self.guarded.items()}
         """What the target sees once it is published, and what else `values` leaves the oracle."""
+        self.judge = accelerator.judge_for(device)
+        self._at_the_judge = self.staged if self.judge == device else {}
         self.step = 0
         self._after: dict[int, Tensors] = {}
 
     def stage(self, step: int, for_capture: bool = False) -> None:
-        values = self.kernel.part("values")
-        stage = getattr(values, "stage_for_capture", values.stage) if for_capture else values.stage
-        stage(self.case, step, self.staged)
+        case, recorded = self.case, isinstance(self.case, Recorded)
+        staged = self.to_judge()
+        if not recorded or case.stages_recipe:
+            values = self.kernel.part("values")
+            name = "stage_for_capture" if for_capture else "stage"
+            getattr(values, name, values.stage)(case, step, staged)
+        if recorded:
+            for name, tensor in (case.to_capture_on() if for_capture else case.tensors).items():
+                if name in self.guarded:
+                    staged[name].copy_(tensor)
+                else:
+                    staged[name] = tensor.to(self.judge)
+        if staged is not self.staged:
+            for name, buffer in self.guarded.items():
+                buffer.staged.copy_(staged[name])
         self.step = step
         for name, state in self._after.get(step - 1, {}).items():
             self.staged[name].copy_(state)
+
+    def to_judge(self) -> Tensors:
+        """`staged`, or a copy of it on the host."""
+        if self._at_the_judge is not self.staged:
+            self._at_the_judge.update((n, each.staged.cpu()) for n, each in self.guarded.items())
+        return self._at_the_judge
 
     def keep_state(self, outputs: Tensors) -> None:
         """For the next step to start from."""
@@ -63,8 +92,8 @@ class Buffers:
     def mark_what_is_writable(self) -> None:
         """For the outputs that the staged step may write only in part."""
         if may_write := getattr(self.kernel.part("oracle"), "may_write", None):
-            for name, mask in may_write(self.case, self.step, self.staged).items():
-                self.guarded[name].writable = mask
+            for name, mask in may_write(self.case, self.step, self.to_judge()).items():
+                self.guarded[name].writable = mask.to(self.device)
 
     def check(self) -> None:
         self.mark_what_is_writable()
@@ -92,5 +121,5 @@ def bytes_of(role: Buffer, case: Any) -> int:
 
 
 def _dtype(role: Buffer, case: Any) -> torch.dtype:
-    dtype: torch.dtype = getattr(torch, role.dtype(case) if callable(role.dtype) else role.dtype)
+    dtype: torch.dtype = getattr(torch, dtype_name(role, case))
     return dtype

@@ -8,6 +8,7 @@ The worker finds the rest by name, in the contract's folder:
     oracle.may_write(case, step, staged)    optional: masks, for outputs written only in part
     assertions.assert_right, .known(call)   optional: the oracle as a script states it
     assertions.counted(call, rows)          optional: masks of the bits that a script compares
+    dumped.case_of(saved), .NEEDS           the call that somebody's saved tensors stand for
 """
 
 from __future__ import annotations
@@ -17,10 +18,13 @@ import importlib
 from collections.abc import Callable, Collection, Iterator, Mapping
 from dataclasses import KW_ONLY, dataclass, field, replace
 from operator import attrgetter
-from typing import Any, Literal
+from typing import Any, Literal, NoReturn
 
+from pytest_dsv4.contracts.conditioned import eagerly, in_a_graph
+from pytest_dsv4.core.clauses import Clause, Need, Scope, graphs
 from pytest_dsv4.core.conditions import conditions_of
 from pytest_dsv4.core.contracts import Case, Contract
+from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.models import Model
 from pytest_dsv4.core.targets import Keywords, Target
 from pytest_dsv4.core.validation import require
@@ -201,7 +205,20 @@ class Kernel:
             trial="pytest_dsv4.contracts.trial:Trial",
             refusal=self.refusal,
             suspects=self._each_fenced_alone,
+            dump_clauses=self._dump_clauses,
         )
+
+    def _dump_clauses(self) -> list[Clause]:
+        def rule(name: str, text: str, body: Callable[[Any], None], *needs: Need) -> Clause:
+            id = f"{self.name}.{name}"
+            return Clause(id, "required", text, body, _no_cases, lambda scope: (), needs, weight=1)
+
+        eager = "The saved call is right, and writes nothing but its results."
+        replayed = "The saved call is right when a graph replays it."
+        return [
+            rule("tensors", eager, eagerly),
+            rule("tensors-replayed", replayed, in_a_graph, graphs),
+        ]
 
     def _each_fenced_alone(self, case: Any, target: Target) -> Iterator[Case]:
         conditions = conditions_of(case)
@@ -213,6 +230,10 @@ class Kernel:
         return _part(self.name, name)
 
 
+def _no_cases(scope: Scope) -> NoReturn:
+    raise BadInput("this clause generates no cases: it checks those of --dsv4-tensors")
+
+
 @functools.cache
 def _part(contract: str, name: str) -> Any:
     return importlib.import_module(f"{__package__}.{contract}.{name}")
@@ -222,6 +243,10 @@ def _part(contract: str, name: str) -> Any:
 def find_kernel(contract: str) -> Kernel | None:
     """None for a chain, or for host logic."""
     return vars(importlib.import_module(f"{__package__}.{contract}")).get("KERNEL")
+
+
+def dtype_name(role: Buffer, case: Case) -> str:
+    return role.dtype(case) if callable(role.dtype) else role.dtype
 
 
 def shape_of(axes: str | Callable[[Any], str], case: Case) -> tuple[int, ...]:

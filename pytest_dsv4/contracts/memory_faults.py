@@ -13,11 +13,11 @@ import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import globaltimer
 
 from pytest_dsv4.contracts import mutants
 from pytest_dsv4.core.declaring import declared
 from pytest_dsv4.core.errors import Kind
+from pytest_dsv4.harness.run import accelerator
 
 _TILE = tl.constexpr(1024)
 _PATIENCE_NANOSECONDS = tl.constexpr(100_000)
@@ -61,9 +61,11 @@ def _leaves_scratch_uncleared(given: Tensor) -> Tensor:
 
 @triton.jit
 def _meet_or_give_up(counts: tl.tensor) -> None:
-    began = globaltimer()
+    began = tl.extra.cuda.globaltimer()
     arrived = tl.atomic_add(counts, 1) + 1
-    while (arrived < tl.num_programs(0)) & (globaltimer() - began < _PATIENCE_NANOSECONDS):
+    while (arrived < tl.num_programs(0)) & (
+        tl.extra.cuda.globaltimer() - began < _PATIENCE_NANOSECONDS
+    ):
         arrived = tl.atomic_add(counts, 0)
     if arrived < tl.num_programs(0):
         tl.store(counts + 1, 1)
@@ -71,6 +73,7 @@ def _meet_or_give_up(counts: tl.tensor) -> None:
 
 def _opens_its_barrier_early(given: Tensor) -> Tensor:
     """Its blocks fill the GPU, and stop waiting for one that has yet to get an SM."""
+    accelerator.require_nvidia(given.device, "its timer")
     counts, gpu = given.new_zeros(2, dtype=torch.int32), torch.cuda.get_device_properties()
     blocks = gpu.multi_processor_count * (gpu.max_threads_per_multi_processor // 1024)
     _meet_or_give_up[(blocks,)](counts, num_warps=32)

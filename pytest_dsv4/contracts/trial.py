@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 
 import torch
 
-from pytest_dsv4.contracts import forms
+from pytest_dsv4.contracts import dumps, forms
 from pytest_dsv4.contracts.buffers import Buffers, Tensors
 from pytest_dsv4.contracts.kernel import Updates, find_kernel
 from pytest_dsv4.contracts.oracles import Call
@@ -33,6 +33,7 @@ class Trial(Generic[CaseType, Result]):
     def __init__(self, case: CaseType, subject: Subject) -> None:
         kernel = find_kernel(subject.target.contract)
         assert kernel is not None
+        case = dumps.expanded(kernel, case, subject.target)
         self.case, self.subject = case, subject
         self.keywords: Any = subject.target.keywords
         self.conditions, features = conditions_of(case), subject.target.features
@@ -95,11 +96,15 @@ class Trial(Generic[CaseType, Result]):
         changing = [name for name, each in guarded if each.scratch or each.writable is not False]
         self._publish(list(self.buffers.roles))
         with self.subject.running():
-            producers.delay_stream()  # so that the host is ahead, and each burst meets its call
+            producers.delay_stream(
+                self.subject.device
+            )  # so that the host is ahead, and each burst meets its call
             for number in range(self.conditions.calls):
                 self._publish(changing)
                 self._target.plan(inputs)
-                load.start_burst(self.conditions.load, self.buffers.step + number)
+                load.start_burst(
+                    self.conditions.load, self.buffers.step + number, self.subject.device
+                )
                 self._take(self._target(inputs))
                 each_calls.append(self.outputs)
         self._check()
@@ -182,7 +187,9 @@ class Trial(Generic[CaseType, Result]):
         buffers = self.buffers
         expect_shapes(buffers, outputs, when)
         buffers.keep_state(outputs)
-        call = Call(self.case, buffers.step, self.subject.target, buffers.staged, outputs, when)
+        inputs = buffers.to_judge()
+        outputs = {name: output.to(buffers.judge) for name, output in outputs.items()}
+        call = Call(self.case, buffers.step, self.subject.target, inputs, outputs, when)
         result: Result = buffers.kernel.part("oracle").judge(call)
         return result
 
@@ -225,11 +232,11 @@ class Trial(Generic[CaseType, Result]):
         for buffer in self.buffers.guarded.values():
             buffer.spoil()
         with graphs.on_side_stream(self.subject.device), self.subject.running():
-            producers.delay_stream()
+            producers.delay_stream(self.subject.device)
             self._publish(self.planned)
             if "plan" in self.subject.named:  # which may wait for the device
                 self._target.plan(self._inputs())
-                producers.delay_stream()
+                producers.delay_stream(self.subject.device)
             self.produce_and_call()
 
     def _inputs(self) -> dict[str, object]:

@@ -37,6 +37,11 @@ class Scope:
     model: Model | None = None
     """If there is one, the target's limits are already kept to its shapes."""
 
+    @property
+    def on_gpu(self) -> bool:
+        """Or on any other accelerator."""
+        return self.device != "cpu"
+
 
 Need = Callable[[Scope], "str | None"]
 """Gives the reason why a clause cannot run, or None if it can."""
@@ -82,8 +87,8 @@ class Clause:
         keywords = scope.target.keywords
         if keywords.unavailable:
             return keywords.unavailable
-        if scope.device not in keywords.devices:
-            return f"the target runs only on {keywords.devices[0]}"
+        if not scope.target.runs_on(scope.device):
+            return f"the target runs only on {' and '.join(keywords.devices)}"
         return next(filter(None, (need(scope) for need in self.needs)), None)
 
 
@@ -124,11 +129,17 @@ def clauses_of(contract: str) -> dict[str, Clause]:
     return {each.id: each for each in found if isinstance(each, Clause)}
 
 
+@functools.cache
+def dump_clauses_of(contract: str) -> dict[str, Clause]:
+    """Those that `--dsv4-tensors` runs, in place of the others."""
+    return {each.id: each for each in find_contract(contract).dump_clauses()}
+
+
 def find_clause(id: str) -> Clause:
-    clauses = clauses_of(find_contract(id.partition(".")[0]).name)
-    if id not in clauses:
-        raise BadInput(unknown("clause", id, clauses))
-    return clauses[id]
+    clauses = clauses_of(contract := find_contract(id.partition(".")[0]).name)
+    if found := clauses.get(id) or dump_clauses_of(contract).get(id):
+        return found
+    raise BadInput(unknown("clause", id, clauses))
 
 
 def register(own: Clause) -> None:
@@ -175,13 +186,13 @@ def strided(scope: Scope) -> str | None:
 
 def graphs(scope: Scope) -> str | None:
     """The target can be captured: in a real graph on a GPU, in an emulated one on a CPU."""
-    if "cuda" not in scope.target.keywords.devices:
+    if {*scope.target.keywords.devices} == {"cpu"}:
         return "the target never runs on a GPU, and so never in a graph"
     return allows("capturable")(scope)
 
 
 def gpu(scope: Scope) -> str | None:
-    return None if scope.device == "cuda" else "needs a GPU"
+    return None if scope.on_gpu else "needs a GPU"
 
 
 def soak(scope: Scope) -> str | None:

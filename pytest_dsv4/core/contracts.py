@@ -57,6 +57,7 @@ class Contract:
     """Entered for each case before the target is imported. Each clause then has a fresh worker."""
     suspects: Callable[[Any, Target], Iterable[Case]] = lambda case, target: ()
     """For a case that crashed: others that would each, if they crashed too, say why."""
+    dump_clauses: Callable[[], Iterable[Any]] = tuple
     stages: tuple[str, ...] = ()
     """The contracts that it chains, if its targets are pipelines."""
 

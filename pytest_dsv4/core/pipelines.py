@@ -34,7 +34,8 @@ def chain(stages: Sequence[object], name: str | None, fault: Fault | None = None
         f"a pipeline takes one target of each of these contracts, in order: {valid}",
     )
     each = [target.keywords for target in targets]
-    devices = [device for device in each[0].devices if all(device in k.devices for k in each)]
+    named = dict.fromkeys(device for k in each for device in k.devices)
+    devices = [device for device in named if all(target.runs_on(device) for target in targets)]
     require(devices, "the stages of a pipeline must share a device")
     name = name or "+".join(target.name for target in targets)
     keywords = {

@@ -3,16 +3,30 @@
 from __future__ import annotations
 
 import dataclasses
+import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, ClassVar, Literal, TypeVar
 
+from packaging.version import Version
+
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.validation import require
 
-Device = Literal["cpu", "cuda"]
+Device = str
+"""A type of torch's, such as "cpu", "cuda" or "xpu"."""
 Serves = Literal["default", "fallback", "other-model"]
 K = TypeVar("K", bound="Keywords")
+
+UNTAGGED = Version("0.2")
+"""An engine's build with no tag in sight gets a number below this, such as 0.0.0 or 0.1.dev1."""
+
+
+def require_device(what: str, name: str) -> None:
+    """Only a worker knows which types torch has, so this stops what can be none anywhere."""
+    is_a_type = re.fullmatch("[a-z][a-z0-9_]*", name) and name not in ("gpu", "rocm", "nvidia")
+    hint = "a device type of torch's, such as cpu, cuda (ROCm too) or xpu"
+    require(is_a_type, f"{what} must be {hint}, got {name!r:.80}")
 
 
 @dataclass(frozen=True)
@@ -21,6 +35,7 @@ class Keywords:
 
     name: str | None = None
     devices: tuple[Device, ...] = ("cpu", "cuda")
+    """Left unsaid, any other device too."""
     capturable: bool = True
     features: tuple[str, ...] | None = None
     requires: tuple[str, ...] = ()
@@ -37,6 +52,8 @@ class Keywords:
 
     def __post_init__(self) -> None:
         require(self.devices, "devices must not be empty")
+        for device in self.devices:
+            require_device("each of devices", device)
         require(
             self.name is None or (self.name and self.name.isprintable() and "::" not in self.name),
             "name must be one line of text, with no '::'",
@@ -88,6 +105,11 @@ class Target:
     """The keywords that it gave, be it with their defaults."""
     aliases: tuple[tuple[str, str], ...] = ()
     """Its parameters that go by another name than their input, each with that input."""
+
+    def runs_on(self, device: Device) -> bool:
+        if self.stages:
+            return all(stage.runs_on(device) for stage in self.stages)
+        return device in self.keywords.devices or "devices" not in self.stated
 
     def input_for(self, parameter: str) -> str:
         return dict(self.aliases).get(parameter, parameter)

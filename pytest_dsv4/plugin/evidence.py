@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import base64
 import dataclasses
-import os
 import re
 import shlex
 import shutil
@@ -22,17 +21,13 @@ from pytest_dsv4.core.targets import Target
 from pytest_dsv4.harness import cpu
 from pytest_dsv4.harness.process.worker import Executor
 from pytest_dsv4.plugin.plan import Check
+from pytest_dsv4.plugin.settings import short
 from pytest_dsv4.plugin.sources import is_builtin
 from pytest_dsv4.report import script, storage
 from pytest_dsv4.report.cases import case_for, write_case
 from pytest_dsv4.report.results import Result
 
 _WRITER = "pytest_dsv4.scripts.direct:write"
-
-
-def short(path: Path, config: pytest.Config) -> str:
-    here = config.invocation_params.dir
-    return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
 
 
 def gather(

@@ -20,7 +20,8 @@ def pytest_addoption(parser: pytest.Parser) -> None:
 @pytest.hookimpl(wrapper=True)
 def pytest_load_initial_conftests(early_config: pytest.Config) -> Generator[None, None, None]:
     options = early_config.known_args_namespace
-    if options.dsv4_only or (options.dsv4_replay and not options.file_or_dir):
+    replaying = options.dsv4_replay or options.dsv4_tensors
+    if options.dsv4_only or (replaying and not options.file_or_dir):
         options.noconftest = True
     try:
         yield
@@ -48,7 +49,7 @@ def pytest_configure(config: pytest.Config) -> None:
     has_paths = config.args_source == pytest.Config.ArgsSource.ARGS
     parsed = {arg: ids.parse(arg, config.invocation_params.dir) for arg in config.args}
     selectors = [selector for selector in parsed.values() if selector]
-    replaying = options.dsv4_replay is not None
+    replaying = options.dsv4_replay is not None or options.dsv4_tensors is not None
     asks = ("target", "only", "controls", "expect_violation", "write_known")
     asked = replaying or any(getattr(options, f"dsv4_{name}") for name in asks)
     if has_paths and not selectors and not asked:

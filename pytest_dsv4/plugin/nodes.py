@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import pytest
 
-from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.harness.process.worker import Executor
 from pytest_dsv4.plugin import junit
 from pytest_dsv4.plugin.ids import module_id, test_id
@@ -58,7 +58,7 @@ class CheckItem(pytest.Item):
         self.check, self._runner = check, runner
         self.result: Result | None = None
         contract = check.target.contract
-        for marker in ("dsv4", contract, clauses_of(contract)[check.clause].level_on(check.target)):
+        for marker in ("dsv4", contract, find_clause(check.clause).level_on(check.target)):
             self.add_marker(marker)
         if check.as_control:
             self.add_marker("control")

@@ -9,7 +9,10 @@ from pytest_dsv4.core.profiles import PROFILES
 
 # Each is `--dsv4-NAME=VALUE`, and the ini key `dsv4_NAME`.
 _WITH_INI = {
-    "device": ("auto|cpu|cuda", "where targets run; cuda with no GPU is an error (default: auto)"),
+    "device": (
+        "auto|TYPE",
+        "where targets run: cpu, cuda, xpu or another of torch's (default: auto)",
+    ),
     "profile": ("|".join(PROFILES), "how many cases to generate (default: ci)"),
     "budget": ("S", "seconds to search in all; the profile, by default smoke, is the minimum"),
     "model": (
@@ -22,8 +25,8 @@ _WITH_INI = {
     "shrink-time": ("S", "seconds for shrinking each violation (default: by profile; ci 30)"),
     "report": ("DIR", "write the reports, and a case file and a script for each violation"),
     "known": (
-        "FILE",
-        "known failures, in TOML; an entry that passes or names nothing fails the run",
+        "FILE|shipped",
+        "known failures: a TOML file, or those that the package holds for the installed release",
     ),
 }
 _FLAGS = {
@@ -48,6 +51,11 @@ def add_options(parser: pytest.Parser) -> None:
     for name, text in _FLAGS.items():
         group.addoption(f"--dsv4-{name}", action="store_true", help=text)
     group.addoption("--dsv4-replay", metavar="FILE", help="run one saved case again")
+    group.addoption(
+        "--dsv4-tensors",
+        metavar="FILE",
+        help="check one call's inputs, saved by name in a .pt or .safetensors file",
+    )
     group.addoption(
         "--dsv4-expect-violation",
         action="append",

@@ -23,6 +23,8 @@ class Outline:
     problems: list[str]
     blanks: list[Result]
     """One for each check, in order."""
+    shipped: list[str]
+    code: dict[str, Any]
 
 
 def outline_of(plan: Plan) -> Outline:
@@ -37,4 +39,6 @@ def outline_of(plan: Plan) -> Outline:
         must_check=plan.must_check,
         problems=list(plan.problems),
         blanks=[blank_result(check, hardware) for check in plan.checks],
+        shipped=list(plan.shipped.notes),
+        code=plan.code,
     )

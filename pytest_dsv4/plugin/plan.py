@@ -8,8 +8,9 @@ from dataclasses import dataclass
 
 import pytest
 
-from pytest_dsv4.core.clauses import clauses_of, find_clause
+from pytest_dsv4.core.clauses import clauses_of, dump_clauses_of, find_clause
 from pytest_dsv4.core.contracts import contract_names, find_contract
+from pytest_dsv4.core.dumps import Dump
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.targets import Target
 from pytest_dsv4.core.validation import require
@@ -17,11 +18,15 @@ from pytest_dsv4.harness.process.messages import Hardware
 from pytest_dsv4.harness.process.worker import Executor
 from pytest_dsv4.plugin import sources
 from pytest_dsv4.plugin.choosing import choose, in_the_ini_file
+from pytest_dsv4.plugin.digests import digests_of
 from pytest_dsv4.plugin.ids import Selector
-from pytest_dsv4.plugin.settings import Settings
+from pytest_dsv4.plugin.settings import Settings, short
 from pytest_dsv4.plugin.sources import Finder, Request
 from pytest_dsv4.report.cases import SavedCase
+from pytest_dsv4.report.shipped import Shipped, shipped_for
 from pytest_dsv4.report.storage import naming
+
+_OPEN_TENSORS = "pytest_dsv4.contracts.dumps:identify"
 
 
 @dataclass(frozen=True)
@@ -47,6 +52,10 @@ class Plan:
     """Where the user's own clauses are."""
     problems: tuple[str, ...]
     """What fails the run, whatever its tests come to."""
+    shipped: Shipped
+    code: dict[str, str]
+    """A digest for each source of targets, if there is a report to hold them."""
+    dump: Dump | None
 
 
 def make_plan(
@@ -58,15 +67,19 @@ def make_plan(
     choice = choose(config, settings, [saved.target] if saved else [s.target for s in selectors])
 
     hardware = executor.hardware()
-    if settings.device == "cuda" and hardware.device != "cuda":
-        torch = hardware.versions["torch"]
-        raise BadInput(f"the device is set to cuda, but torch {torch} sees no GPU")
     finder = Finder(executor)
     found = {request.text: finder.find(request) for request in choice.requests}
     targets = _distinct([target for group in found.values() for target in group])
     require(targets, f"{', '.join(found)} declares clauses but no target; add a --dsv4-target")
 
-    if saved:
+    dump = None
+    if settings.tensors:
+        path, contracts = short(settings.tensors, config), {t.contract for t in targets}
+        contract, dump = executor.compute(_OPEN_TENSORS, path, contracts)
+        fitting = [t for t in targets if t.contract == contract]
+        checks = [Check(c, t, as_control=False) for t in fitting for c in dump_clauses_of(contract)]
+        checks = _expected(_selected(checks, selectors), settings)
+    elif saved:
         with naming(f"case file {settings.replay}"):
             find_clause(saved.clause)
         checks = _replays(saved, targets, strict=not by_option)
@@ -80,7 +93,8 @@ def make_plan(
         *_entries_that_name_nothing(config, settings, finder),
     ]
     names = {text: [target.name for target in group] for text, group in found.items() if group}
-    must_check = names if choice.by_name and not (saved or selectors or settings.expected) else {}
+    is_narrowed = saved or dump or selectors or settings.expected
+    must_check = names if choice.by_name and not is_narrowed else {}
     return Plan(
         settings,
         hardware,
@@ -90,6 +104,9 @@ def make_plan(
         tuple(checks),
         tuple(finder.clause_sources),
         tuple(problems),
+        shipped_for(targets),
+        digests_of(targets, finder, config) if settings.report else {},
+        dump,
     )
 
 

@@ -39,6 +39,8 @@ def save_report(
         "budget": settings.budget,
         "model": settings.model and settings.model.name,
         "coverage": tally.coverage(),
+        "shipped": outline.shipped,
+        "code": outline.code,
         "seed": settings.seed,
         "pinned": settings.pinned,
         "targets": outline.chosen,

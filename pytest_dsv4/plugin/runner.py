@@ -12,6 +12,7 @@ from hypothesis.errors import Unsatisfiable
 from pytest_dsv4.core.clauses import Scope, find_clause
 from pytest_dsv4.core.conditions import conditions_of
 from pytest_dsv4.core.contracts import Case, find_contract
+from pytest_dsv4.core.dumps import Dump
 from pytest_dsv4.core.errors import BadInput, NotRun, summarise
 from pytest_dsv4.core.narrowing import opened_to, scope_for
 from pytest_dsv4.core.targets import Target
@@ -64,13 +65,15 @@ class Runner:
         self.settings = plan.settings
         self._hardware = plan.hardware
         self._progress = progress
+        self._shipped, self._dump = plan.shipped.entries, plan.dump
+        self._known = self._shipped if plan.settings.known_shipped else plan.settings.known
         self._hangs: dict[Target, Hang] = {}
 
     def run(self, check: Check, more_seconds: float | None = None) -> Result:
         """With `more_seconds`, the check has passed its profile's cases, and goes on from there."""
         started, result = time.monotonic(), blank_result(check, self._hardware)
         clause, saved = find_clause(check.clause), self.settings.saved
-        known = None if check.as_control else self.settings.known.get((result.target, clause.id))
+        known = None if check.as_control else self._known.get((result.target, clause.id))
         try:
             scope = self._scope(check)
         except NotRun as reason:
@@ -78,11 +81,16 @@ class Runner:
             return result
         if saved:
             finding = self._replay(check, scope, saved.case)
+        elif self._dump:
+            finding = self._start(check, self._budget(check, scope)).cut_down(self._dump)
         elif known:
             finding = self._against(known, check, scope, result)
         else:
             finding = self._search(check, scope, more_seconds=more_seconds)
         self._record(result, finding)
+        shipped = self._shipped.get((result.target, clause.id))
+        if shipped and shipped.excuses(finding.verdict):
+            result.known_in, result.known_cause = shipped.shipped_for, shipped.reason
         # An entry to be written, or a hang that is expected, needs its own proof.
         in_full = self.settings.write_known or self.settings.expected or saved
         if result.kind == "hang" and result.fails_run and finding.repeats and not in_full:
@@ -96,7 +104,7 @@ class Runner:
         """A saved case runs whatever found it, and a control needs every shape."""
         settings = self.settings
         profile = "soak" if settings.saved else settings.profile.name
-        model = None if settings.saved or check.as_control else settings.model
+        model = None if settings.saved or self._dump or check.as_control else settings.model
         whole = Scope(check.target, self._hardware.device, profile)
         return scope_for(find_clause(check.clause), whole, model)
 
@@ -121,7 +129,7 @@ class Runner:
             return _excused(pinned, pinned.case, pinned.verdict)
         if pinned.verdict.outcome in ("violation", "error"):
             return pinned
-        if known.device in (None, scope.device):
+        if known.device in (None, scope.device) and not known.shipped_for:
             ran = pinned.verdict.outcome != "not-run"
             result.stale = ran or bool(_refusal_to_replay(check.target, known.case))
             return self._search(check, scope) if ran else pinned
@@ -237,7 +245,8 @@ class Runner:
 
 
 def _refusal(target: Target, case: Case) -> str | None:
-    return find_contract(target.contract).refusal(case, target)
+    """Only a worker can tell of saved tensors."""
+    return None if isinstance(case, Dump) else find_contract(target.contract).refusal(case, target)
 
 
 def _refusal_to_replay(target: Target, case: Case) -> str | None:

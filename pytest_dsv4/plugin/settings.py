@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 import math
+import os
 import secrets
 from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
-from typing import cast
 
 import pytest
 
 from pytest_dsv4.core.errors import BadInput, unknown
 from pytest_dsv4.core.models import MODELS, Model
 from pytest_dsv4.core.profiles import PROFILES, Profile
-from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.targets import Device, require_device
 from pytest_dsv4.core.validation import require
 from pytest_dsv4.plugin.expecting import Expectation
 from pytest_dsv4.plugin.last_failures import LastFailures
@@ -23,7 +23,7 @@ from pytest_dsv4.report.configs import read_config
 from pytest_dsv4.report.folder import prepare_folder
 from pytest_dsv4.report.known import KnownFailures, read_known
 
-_TIMEOUTS: dict[Device, float] = {"cuda": 10, "cpu": 60}
+_CPU_TIMEOUT, _GPU_TIMEOUT = 60, 10
 
 
 @dataclass(frozen=True)
@@ -39,7 +39,9 @@ class Settings:
     report: Path | None
     replay: Path | None
     saved: SavedCase | None
+    tensors: Path | None
     known: KnownFailures
+    known_shipped: bool
     known_hangs: bool
     write_known: Path | None
     expected: tuple[Expectation, ...]
@@ -49,7 +51,7 @@ class Settings:
     last_failures: LastFailures
 
     def timeout_on(self, device: Device) -> float:
-        return self.timeout or _TIMEOUTS[device]
+        return self.timeout or (_CPU_TIMEOUT if device == "cpu" else _GPU_TIMEOUT)
 
 
 def report_folder(config: pytest.Config) -> Path | None:
@@ -59,7 +61,7 @@ def report_folder(config: pytest.Config) -> Path | None:
 
 
 def read_settings(config: pytest.Config) -> Settings:
-    device = _Value(config, "device").choice(("auto", "cpu", "cuda"))
+    device = _Value(config, "device").device()
     budget = _Value(config, "budget").seconds()
     profile = PROFILES[_Value(config, "profile").choice(PROFILES) or ("smoke" if budget else "ci")]
     seed = _Value(config, "seed").whole_number()
@@ -75,16 +77,22 @@ def read_settings(config: pytest.Config) -> Settings:
         not (controls and expected),
         "--dsv4-expect-violation is for your own code, so not with --dsv4-controls",
     )
+    tensors = _Value(config, "tensors", ini=False).path()
+    require(
+        not (tensors and (replay or write_known or controls)),
+        "--dsv4-tensors does not go with --dsv4-replay, --dsv4-write-known or --dsv4-controls",
+    )
     # A file that is to be written may not exist yet. Where it does, its entries hold meanwhile.
     known = write_known or _Value(config, "known").path(blank_is_none=True)
-    if replay or (write_known and not write_known.exists()):
+    shipped = _Value(config, "known").text == "shipped" and not (replay or write_known)
+    if replay or shipped or (write_known and not write_known.exists()):
         known = None
     if write_known:
         prepare_folder(write_known.parent, "the known failures")
     return Settings(
-        device=None if device in (None, "auto") else cast(Device, device),
+        device=device,
         profile=profile,
-        budget=None if replay else budget,
+        budget=None if replay or tensors else budget,
         model=_Value(config, "model").model(),
         seed=secrets.randbelow(10**6) if seed is None else seed,
         timeout=_Value(config, "timeout").seconds(),
@@ -93,7 +101,9 @@ def read_settings(config: pytest.Config) -> Settings:
         report=report_folder(config),
         replay=replay,
         saved=read_case(replay) if replay else None,
+        tensors=tensors,
         known=read_known(known) if known else {},
+        known_shipped=shipped,
         known_hangs=config.getoption("dsv4_known_hangs"),
         write_known=write_known,
         expected=expected,
@@ -102,6 +112,11 @@ def read_settings(config: pytest.Config) -> Settings:
         in_process=config.getoption("dsv4_in_process"),
         last_failures=LastFailures(config),
     )
+
+
+def short(path: Path, config: pytest.Config) -> str:
+    here = config.invocation_params.dir
+    return os.path.relpath(path, here) if path.is_relative_to(here) else str(path)
 
 
 def ini_folder(config: pytest.Config) -> Path:
@@ -122,41 +137,47 @@ class _Value:
                 value = config.getini(key)
             except TypeError:  # pytest 9 wants a string in its own TOML table
                 raise BadInput(f'{key} must be a string, as in {key} = "..."') from None
-        self._text = None if value is None else str(value).strip()
+        self.text = None if value is None else str(value).strip()
 
     def choice(self, valid: Collection[str]) -> str | None:
-        if self._text is not None and self._text not in valid:
-            raise BadInput(unknown(self._label, self._text, valid))
-        return self._text
+        if self.text is not None and self.text not in valid:
+            raise BadInput(unknown(self._label, self.text, valid))
+        return self.text
+
+    def device(self) -> Device | None:
+        if self.text is None or self.text == "auto":
+            return None
+        require_device(self._label, self.text)
+        return self.text
 
     def whole_number(self) -> int | None:
-        if self._text is not None and not (self._text.isdecimal() and len(self._text) <= 20):
-            raise BadInput(f"{self._label} must be a whole number from 0, got {self._text!r}")
-        return None if self._text is None else int(self._text)
+        if self.text is not None and not (self.text.isdecimal() and len(self.text) <= 20):
+            raise BadInput(f"{self._label} must be a whole number from 0, got {self.text!r}")
+        return None if self.text is None else int(self.text)
 
     def seconds(self, allow_zero: bool = False) -> float | None:
-        if self._text is None:
+        if self.text is None:
             return None
         try:
-            number = float(self._text)
+            number = float(self.text)
         except ValueError:
             number = math.nan
         if not (0 < number < math.inf or (allow_zero and number == 0)):
             least = "from 0" if allow_zero else "above 0"
-            raise BadInput(f"{self._label} must be a number of seconds {least}, got {self._text!r}")
+            raise BadInput(f"{self._label} must be a number of seconds {least}, got {self.text!r}")
         return number
 
     def model(self) -> Model | None:
         """An empty option turns its ini key off."""
         if (path := self.path(blank_is_none=True)) is None:
             return None
-        if named := MODELS.get(str(self._text).lower()):
+        if named := MODELS.get(str(self.text).lower()):
             return named
         is_a_path = path.exists() or path.suffix == ".json"
-        require(is_a_path, f"{unknown(self._label, self._text, MODELS)}, or a config.json")
+        require(is_a_path, f"{unknown(self._label, self.text, MODELS)}, or a config.json")
         return read_config(path)
 
     def path(self, blank_is_none: bool = False) -> Path | None:
         """`blank_is_none` lets an empty option turn its ini key off."""
-        require(blank_is_none or self._text != "", f"{self._label} needs a path")
-        return self._folder / Path(self._text).expanduser() if self._text else None
+        require(blank_is_none or self.text != "", f"{self._label} needs a path")
+        return self._folder / Path(self.text).expanduser() if self.text else None

@@ -61,6 +61,9 @@ class Finder:
     def clause_sources(self) -> list[str]:
         return [source for source, declared in self._declared.items() if declared.has_clauses]
 
+    def files_of(self, source: str) -> list[str]:
+        return self._declared[source].files
+
     def unknown(self, name: str, clause: str) -> str | None:
         """Why no source that was opened has this check, or None if one has."""
         try:

@@ -4,19 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import time
-from collections.abc import Sequence
+from collections.abc import Generator, Iterator, Sequence
 from typing import Any
+from unittest import mock
 
 import pytest
 
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.validation import build
 from pytest_dsv4.plugin import junit
-from pytest_dsv4.plugin.evidence import Evidence, short
+from pytest_dsv4.plugin.evidence import Evidence
+from pytest_dsv4.plugin.ids import test_id
 from pytest_dsv4.plugin.outline import Outline
 from pytest_dsv4.plugin.reporting import Pace, save_report
-from pytest_dsv4.plugin.settings import Settings
+from pytest_dsv4.plugin.settings import Settings, short
 from pytest_dsv4.plugin.tally import Tally
+from pytest_dsv4.report.findings import findings_in
 from pytest_dsv4.report.layout import spending
 from pytest_dsv4.report.message import one_line, repeating
 from pytest_dsv4.report.results import Result
@@ -86,7 +89,7 @@ class Summary:
                 self._evidence.save(result, getattr(report, EVIDENCE))
                 if report.failed:
                     report.longrepr = f"{report.longrepr}{repeating(result)}"
-            if not self._settings.saved:
+            if not (self._settings.saved or self._settings.tensors):
                 self._settings.last_failures.note(result)
             if self._pace.is_due(result.fails_run):
                 self.save_so_far()
@@ -150,12 +153,18 @@ class Summary:
         self._settings.last_failures.save(self._config)
         save_report(self._config, self._settings, tally, why_partial, *self._problems)
 
-    def pytest_terminal_summary(self, terminalreporter: Any) -> None:
+    @pytest.hookimpl(wrapper=True, tryfirst=True)  # around pytest's own, so that this ends the run
+    def pytest_terminal_summary(self, terminalreporter: Any) -> Generator[None, None, None]:
         results = self._tally.finished() if self._tally else []
+        in_full = self._config.option.verbose > 0
+        with contextlib.nullcontext() if in_full else _one_message_each(terminalreporter, results):
+            yield
         if not (results or self._problems or self._notes):
             return
         terminalreporter.write_sep("=", "dsv4 conformance")
-        for line in summary_lines(results, self._config.get_terminal_writer().fullwidth):
+        context = [*self._tally.coverage(), *self._tally.outline.shipped] if self._tally else []
+        width = self._config.get_terminal_writer().fullwidth
+        for line in summary_lines(results, context, width, in_full):
             terminalreporter.write_line(line)
         if self._tally:
             cases = sum(result.cases for result in results)
@@ -163,7 +172,24 @@ class Summary:
             terminalreporter.write_line(one_line(f"{cases} cases on {conditions}"))
         if self._settings.budget and results:
             terminalreporter.write_line(f"budget: {spending(results)}")
-        for note in (*self._notes, *(self._tally.coverage() if self._tally else ())):
+        for note in self._notes:
             terminalreporter.write_line(one_line(note))
         for problem in self._problems:
             terminalreporter.write_line(one_line(f"FAILED: {problem}"), red=True, bold=True)
+
+
+@contextlib.contextmanager
+def _one_message_each(reporter: Any, results: Sequence[Result]) -> Iterator[None]:
+    """pytest prints one failure of each new finding. Its short summary still names every test."""
+    findings = findings_in(results)
+    shown = {id(each.lead) for each in findings if each.is_news}
+    hidden = {
+        test_id(r.clause, r.target) for f in findings for r in f.results if id(r) not in shown
+    }
+    every = reporter.getreports
+
+    def without_repeats(name: str) -> list[Any]:
+        return [each for each in every(name) if name != "failed" or each.nodeid not in hidden]
+
+    with mock.patch.object(reporter, "getreports", without_repeats):
+        yield

@@ -8,7 +8,9 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from pytest_dsv4.core.clauses import dump_clauses_of
 from pytest_dsv4.core.contracts import Case, find_contract
+from pytest_dsv4.core.dumps import Dump
 from pytest_dsv4.core.errors import BadInput
 from pytest_dsv4.core.validation import build, require
 from pytest_dsv4.report import storage
@@ -61,4 +63,5 @@ def read_case(path: Path) -> SavedCase:
 
 
 def case_for(clause: str, data: object) -> Case:
-    return build(find_contract(clause.partition(".")[0]).case, data)
+    contract = find_contract(clause.partition(".")[0])
+    return build(Dump if clause in dump_clauses_of(contract.name) else contract.case, data)

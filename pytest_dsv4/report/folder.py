@@ -19,7 +19,7 @@ def prepare_folder(folder: Path, what: str = "a report") -> None:
         raise BadInput(f"cannot write {what} to {folder}: {problem.strerror}") from None
 
 
-def write_report(folder: Path, report: Report) -> None:
+def write_report(folder: Path, report: Report, one_sided: bool = False) -> None:
     storage.write_json(folder / "report.json", report.document())
-    storage.write_text(folder / "report.md", markdown.render(report))
-    storage.write_text(folder / "report.html", page.render(report))
+    storage.write_text(folder / "report.md", markdown.render(report, one_sided))
+    storage.write_text(folder / "report.html", page.render(report, one_sided))

@@ -11,14 +11,14 @@ from typing import Any
 
 from pytest_dsv4.core.contracts import Case
 from pytest_dsv4.core.errors import BadInput, Kind, unknown
-from pytest_dsv4.core.targets import Device
+from pytest_dsv4.core.targets import Device, require_device
 from pytest_dsv4.core.validation import build, loosen, require
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.report import storage
 from pytest_dsv4.report.cases import case_for, read_case
 
 KNOWN_FORMAT = 4
-"""Format 2 is the same, without a case's `conditions`. Format 1 lacks `symptom` too."""
+"""Formats 2 and 3 are the same, with fewer fields in a case. Format 1 lacks `symptom` too."""
 MAX_KNOWN_BYTES = 2**20
 
 # The parser's time and memory grow with the square of a key's parts.
@@ -43,6 +43,8 @@ class Known:
     case: Case
     symptoms: tuple[str, ...] = ()
     """The name of a kind stands for all its symptoms. With none, `case` decides."""
+    shipped_for: str | None = None
+    """The release, if the package holds this entry. Nobody can edit it, so it is never stale."""
 
     def excuses(self, verdict: Verdict) -> bool:
         """A hang or a crash has no symptom but its kind."""
@@ -126,6 +128,8 @@ def _entries(document: Any) -> Iterator[tuple[Key, dict[str, object]]]:
 def _entry(clause: str, entry: dict[str, object], folder: Path) -> Known:
     fields = build(_Fields, {k: v for k, v in entry.items() if k != "case"}, "key")
     require(fields.reason.strip(), "its reason is empty")
+    if fields.device is not None:
+        require_device("device", fields.device)
     require(fields.kind, "its list of kinds is empty")
     require(entry.get("symptom") != [] and all(fields.symptom), "its symptom is empty")
     require("case" in entry, "key 'case' is missing")

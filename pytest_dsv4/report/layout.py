@@ -8,11 +8,15 @@ from dataclasses import dataclass
 from typing import Any
 
 from pytest_dsv4.core.clauses import LEVELS
+from pytest_dsv4.report.findings import Finding
 from pytest_dsv4.report.reports import Environment, Report
 from pytest_dsv4.report.results import Result
 
 Column = tuple[str, str]
 """A target, and the label of a run."""
+FINDINGS_HEAD = ("No.", "Standing", "Path and level", "Where", "What")
+
+_MOST_SEEN = 300
 
 
 @dataclass(frozen=True)
@@ -87,10 +91,11 @@ def name_of(result: Result) -> str:
     return f"{result.target} in {result.run}" if result.run else result.target
 
 
-def findings(results: Sequence[Result]) -> list[Result]:
-    """The results that need more than a cell: those that fail the run, then the excused."""
-    excused = [r for r in results if r.expected or r.outcome == "known"]
-    return [r for r in results if r.fails_run] + excused
+def finding_rows(findings: Sequence[Finding]) -> list[tuple[str, ...]]:
+    return [
+        (str(number), each.standing, each.labels, each.place, each.seen[:_MOST_SEEN])
+        for number, each in enumerate(findings, 1)
+    ]
 
 
 def _wholly_unrun(results: Sequence[Result]) -> dict[tuple[str, str], list[Result]]:
@@ -227,25 +232,26 @@ def conditions(environment: Environment, results: Sequence[Result]) -> list[tupl
         ("Command", str(environment.get("command"))),
         ("Finished", str(environment.get("finished"))),
         ("Results", tally(results)),
-        *(("Coverage", line) for line in coverage_of(environment)),
+        *(("Code", f"{name} {digest}") for name, digest in code_of(environment).items()),
+    ]
+
+
+def code_of(environment: Environment) -> dict[str, object]:
+    """A digest for each engine, or other source of targets."""
+    return code if isinstance(code := environment.get("code"), dict) else {}
+
+
+def context(report: Report) -> list[str]:
+    """What to read the findings by: how much was checked, and which failures count as known."""
+    return [
+        f"{label}: " * bool(label) + str(line)
+        for label, environment in report.runs.items()
+        for line in (*coverage_of(environment), *_listed(environment.get("shipped")))
     ]
 
 
 def coverage_of(environment: Environment) -> list[str]:
     return [str(line) for line in _listed(environment.get("coverage"))]
-
-
-def changes(report: Report) -> list[tuple[str, ...]]:
-    """Each target and clause on which the runs disagree, then its verdict in each run."""
-    by_check: dict[tuple[str, str], dict[str, Result]] = defaultdict(dict)
-    for result in report.results:
-        by_check[result.target, result.clause][result.run] = result
-    rows = []
-    for check, by_run in by_check.items():
-        results = [by_run.get(label) for label in report.runs]
-        if len({(r.outcome, r.kind) if r else ("not-run", None) for r in results}) > 1:
-            rows.append((*check, *(cell(result) or "absent" for result in results)))
-    return rows
 
 
 def _listed(value: Any) -> list[Any]:

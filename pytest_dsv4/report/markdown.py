@@ -6,35 +6,46 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 
 from pytest_dsv4.report import layout
-from pytest_dsv4.report.message import failure_message, one_line, printable
+from pytest_dsv4.report.differences import differences
+from pytest_dsv4.report.findings import findings_in, headline
+from pytest_dsv4.report.message import finding_message, one_line, printable
 from pytest_dsv4.report.reports import Report
 
 
-def render(report: Report) -> str:
-    return "\n\n".join(_blocks(report)) + "\n"
+def render(report: Report, one_sided: bool = False) -> str:
+    return "\n\n".join(_blocks(report, one_sided)) + "\n"
 
 
-def _blocks(report: Report) -> Iterator[str]:
-    results = report.results
+def _blocks(report: Report, one_sided: bool) -> Iterator[str]:
+    results, findings = report.results, findings_in(report.results)
     yield "# DeepSeek-V4 conformance"
     yield from (f"> **Warning:** {code(warning)}" for warning in layout.warnings(report))
+    yield code(headline(findings, results))
+    if listed := layout.finding_rows(findings):
+        yield table(layout.FINDINGS_HEAD, ((*row[:3], *map(code, row[3:])) for row in listed))
+    yield from map(code, layout.context(report))
+    if len(report.runs) > 1:
+        yield "## Differences"
+        changed, notes = differences(report, one_sided)
+        yield from map(code, notes)
+        if changed:
+            head = ("Target", "Clause", *map(code, report.runs))
+            yield table(head, (map(code, row) for row in changed))
+    if findings:
+        yield "## Findings"
+    for number, finding in enumerate(findings, 1):
+        yield f"### {number}. {code(finding.place)}"
+        yield _fenced(finding_message(finding))
+    yield "## Conditions"
     for label, environment in report.runs.items():
         rows = layout.conditions(environment, [r for r in results if r.run == label])
         yield table(("Run", code(label)), ((name, code(text)) for name, text in rows))
-    if len(report.runs) > 1:
-        yield "## Differences"
-        rows_that_differ = [map(code, row) for row in layout.changes(report)]
-        head = ("Target", "Clause", *map(code, report.runs))
-        yield table(head, rows_that_differ) if rows_that_differ else "The runs agree."
     for grid in layout.grids(results):
         yield f"## {code(grid.contract)}"
         yield _grid(grid)
-    if findings := layout.findings(results):
-        yield "## Findings"
-        yield from (_fenced(failure_message(result)) for result in findings)
-    for title, names, listed in layout.appendices(report):
+    for title, names, entries in layout.appendices(report):
         yield f"## {title}"
-        yield table(names, (map(code, row) for row in listed))
+        yield table(names, (map(code, row) for row in entries))
 
 
 def _grid(grid: layout.Grid) -> str:

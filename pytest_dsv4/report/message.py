@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import textwrap
 
+from pytest_dsv4.report.findings import Finding
 from pytest_dsv4.report.results import Result
 
 _CASE_LABELS = {
@@ -28,6 +29,11 @@ def failure_message(result: Result) -> str:
     if result.output and result.kind not in ("wrong", "unstable", "stray-write"):
         body.append(_block("worker output", "\n" + result.output))
     return printable("\n".join((title, textwrap.indent("\n".join(body), "  ")))) + repeating(result)
+
+
+def finding_message(finding: Finding) -> str:
+    others = (f"\n  also on {one_line(f'{target}: {ids}')}" for target, ids in finding.others())
+    return failure_message(finding.lead) + "".join(others)
 
 
 def repeating(result: Result) -> str:
@@ -68,6 +74,8 @@ def _remarks(result: Result) -> list[str]:
         remarks.append(f"This control should fail as: {' or '.join(result.expected_kinds)}{blame}")
     if result.outcome == "known":
         remarks.append(f"known: {result.reason}")
+    elif result.known_cause:
+        remarks.append(f"known in {result.known_in}: {result.known_cause}")
     elif result.reason:
         listed = f"which shows as {' or '.join(result.entry_symptoms) or 'something else'}"
         why = "whose own case passes now" if result.stale else listed

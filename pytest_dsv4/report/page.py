@@ -7,9 +7,10 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 
 from pytest_dsv4.report import layout
-from pytest_dsv4.report.message import failure_message
+from pytest_dsv4.report.differences import differences
+from pytest_dsv4.report.findings import Finding, findings_in, headline
+from pytest_dsv4.report.message import finding_message
 from pytest_dsv4.report.reports import Report
-from pytest_dsv4.report.results import Result
 from pytest_dsv4.report.svg import escape, figure
 
 _HEAD = """<!doctype html>
@@ -20,29 +21,37 @@ _HEAD = """<!doctype html>
 <title>DeepSeek-V4 conformance</title>"""
 
 
-def render(report: Report) -> str:
+def render(report: Report, one_sided: bool = False) -> str:
     style = Path(__file__).with_name("report.css").read_text(encoding="utf-8")
-    return "\n".join((_HEAD, f"<style>\n{style}</style>", *_blocks(report), "</html>\n"))
+    return "\n".join((_HEAD, f"<style>\n{style}</style>", *_blocks(report, one_sided), "</html>\n"))
 
 
-def _blocks(report: Report) -> Iterator[str]:
-    results, findings = report.results, layout.findings(report.results)
-    anchors = {id(result): f"finding-{number}" for number, result in enumerate(findings, 1)}
+def _blocks(report: Report, one_sided: bool) -> Iterator[str]:
+    results, findings = report.results, findings_in(report.results)
+    numbered = list(enumerate(findings, 1))
+    anchors = {id(r): f"finding-{number}" for number, each in numbered for r in each.results}
     yield "<h1>DeepSeek-V4 conformance</h1>"
     yield from (f'<p class="warning">{escape(text)}</p>' for text in layout.warnings(report))
+    yield f'<p class="headline">{escape(headline(findings, results))}</p>'
+    if findings:
+        yield _index(findings)
+    yield from (f'<p class="context">{escape(line)}</p>' for line in layout.context(report))
+    if len(report.runs) > 1:
+        rows, notes = differences(report, one_sided)
+        yield "<h2>Differences</h2>"
+        yield from (f"<p>{escape(note)}</p>" for note in notes)
+        if rows:
+            yield _table(("Target", "Clause", *report.runs), rows)
+    if findings:
+        yield "<h2>Findings</h2>"
+        yield from (_finding(number, each) for number, each in numbered)
+    yield "<h2>Conditions</h2>"
     for label, environment in report.runs.items():
         own = [result for result in results if result.run == label]
         yield _table(("Run", label), layout.conditions(environment, own))
-    if len(report.runs) > 1:
-        rows = layout.changes(report)
-        yield "<h2>Differences</h2>"
-        yield _table(("Target", "Clause", *report.runs), rows) if rows else "<p>The runs agree.</p>"
     for grid in layout.grids(results):
         yield f"<h2>{escape(grid.contract)}</h2>"
         yield _grid(grid, anchors)
-    if findings:
-        yield "<h2>Findings</h2>"
-        yield from (_finding(result, anchors[id(result)]) for result in findings)
     for title, head, listed in layout.appendices(report):
         yield f"<h2>{title}</h2>"
         yield _table(head, listed)
@@ -71,10 +80,24 @@ def _grid(grid: layout.Grid, anchors: dict[int, str]) -> str:
     return f'<div class="scroll">{table}</div>'
 
 
-def _finding(result: Result, anchor: str) -> str:
-    title = escape(f"{result.clause} on {layout.name_of(result)}: {layout.cell(result)}")
-    text, figures = html.escape(failure_message(result)), "".join(map(figure, result.pictures))
-    return f'<article id="{anchor}"><h3>{title}</h3><pre>{text}</pre>{figures}</article>'
+def _index(findings: Sequence[Finding]) -> str:
+    head = "".join(f"<th>{name}</th>" for name in layout.FINDINGS_HEAD)
+    rows = "\n".join(
+        f'<tr><td>{number}</td><td class="{"fails" if finding.is_news else "excused"}">{standing}'
+        f'</td><td>{labels}</td><td><a href="#finding-{number}">{escape(place)}</a></td>'
+        f"<td>{escape(seen)}</td></tr>"
+        for finding, (number, standing, labels, place, seen) in zip(
+            findings, layout.finding_rows(findings), strict=True
+        )
+    )
+    return f'<div class="scroll"><table class="index"><tr>{head}</tr>\n{rows}</table></div>'
+
+
+def _finding(number: int, finding: Finding) -> str:
+    title = escape(f"{number}. {finding.standing.title()}: {finding.place}")
+    text = html.escape(finding_message(finding))
+    figures = "".join(map(figure, finding.lead.pictures))
+    return f'<article id="finding-{number}"><h3>{title}</h3><pre>{text}</pre>{figures}</article>'
 
 
 def _table(head: Sequence[str], rows: Iterable[Sequence[str]]) -> str:

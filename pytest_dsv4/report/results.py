@@ -77,6 +77,10 @@ class Result:
     """`seconds`, less loading, compiling and shrinking. This is what a budget counts."""
     exhausted: bool = False
     """The clause had no new case left for this target."""
+    known_in: str | None = None
+    """The surveyed release that has this violation too."""
+    known_cause: str | None = None
+    """What the survey says of it."""
 
     @property
     def contract(self) -> str:

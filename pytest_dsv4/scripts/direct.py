@@ -7,6 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from pytest_dsv4.contracts import dumps
 from pytest_dsv4.contracts.buffers import bytes_of
 from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import find_clause
@@ -53,7 +54,10 @@ def _write(
         find_kernel(target.contract),
         target.source.startswith("pytest_dsv4.adapters."),
     )
+    case = dumps.expanded(kernel, case, target) if kernel else case
     # An adapter that a function made depends on that function's variables.
+    if device not in ("cpu", "cuda") and result.kind in ("crash", "exception"):  # told by its words
+        raise NotPlain
     if not kernel or case.conditions or (is_adapter and "<locals>" in target.code):
         raise NotPlain
     given = kernel.given(case, target.features)

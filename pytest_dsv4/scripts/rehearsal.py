@@ -85,6 +85,8 @@ class Rehearsal(Trial[Any, Checks]):
     def _capture(self, late: Sequence[str]) -> Callable[[], None]:
         script = self._script
         graph = script.new_name("graph")
+        if script.tensors.device not in ("cpu", "cuda"):
+            raise NotPlain
         if script.tensors.device == "cuda":
             head = [f"{graph} = torch.cuda.CUDAGraph()", f"with torch.cuda.graph({graph}):"]
         else:
@@ -105,6 +107,8 @@ class Rehearsal(Trial[Any, Checks]):
 
     def _call_on_a_busy_stream(self) -> None:
         script, wait = self._script, "torch.cuda._sleep(10**8)"
+        if script.tensors.device != "cuda":
+            raise NotPlain
         script.add(*self._fill(self._names), *(f"new_{n} = {n}.clone()" for n in self._names))
         plan = self._planning()
         early = [name for name in self._names if plan and name in self.planned]

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.attention import reference
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "attention", of=reference.on_either_cache)
 variant = functools.partial(mutants.variant, "attention", of=reference.on_either_cache)
@@ -167,7 +168,7 @@ def lengths_summed_unclamped(
     q: Tensor, kv: Tensor, indices: Tensor, scale: float, lengths: Tensor | None
 ) -> Tensor:
     """Plans its work as one item for each entry."""
-    if lengths is not None and not torch.cuda.is_current_stream_capturing():
+    if lengths is not None and not accelerator.is_capturing():
         torch.repeat_interleave(lengths.cpu())
     return reference.attend(q, kv, indices, scale, lengths)
 
@@ -262,7 +263,7 @@ class OrderOfKeysChanges(AlternatingOrder):
 
 @control("other-order-in-graphs", "replay-bits", "unstable", repeatable=True)
 def other_order_in_graphs(q: Tensor, kv: Tensor, indices: Tensor, scale: float) -> Tensor:
-    return in_either_order(q, kv, indices, scale, torch.cuda.is_current_stream_capturing())
+    return in_either_order(q, kv, indices, scale, accelerator.is_capturing())
 
 
 @control("other-order-at-64-heads", "padded-bits", "unstable", same_bits_when_padded=True)

@@ -269,7 +269,7 @@ def attend(
             q, sink, out, scale, heads, q.stride(0), out.stride(0),
             *about(paged_kv, indices, lengths, format),
             *about(extra_paged_kv, extra_indices, extra_lengths, extra_format),
-            KEYS=32 if q.is_cuda else keys_for_the_interpreter(widest),
+            KEYS=keys_for_the_interpreter(widest) if q.is_cpu else 32,
             num_warps=8,
             num_stages=1,
         )  # fmt: skip

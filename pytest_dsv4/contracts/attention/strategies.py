@@ -101,7 +101,7 @@ class Batches:
 class _Draw:
     def __init__(self, batches: Batches, drawing: Drawing, scope: Scope) -> None:
         self.of, self.drawing, self.pick = batches, drawing, drawing.pick
-        self.scope, self.target, self.on_gpu = scope, scope.target, scope.device == "cuda"
+        self.scope, self.target, self.on_gpu = scope, scope.target, scope.on_gpu
         self.limits: AttentionKeywords = (widest_of if batches.wide else limits_of)(scope.target)
 
     def wanted(self, feature: str) -> bool:

@@ -11,6 +11,7 @@ from torch import Tensor
 from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.compress.reference import Compressor
 from pytest_dsv4.contracts.formats import Format
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "compress")
 
@@ -290,7 +291,7 @@ class RoundsAfterItsFirstCall(_RoundsAtTimes):
 @control("rounds-in-graphs", "replay-bits", "unstable", repeatable=True)
 class RoundsInGraphs(_RoundsAtTimes):
     def rounds(self, pooled: Tensor) -> Tensor:
-        return torch.full_like(pooled, torch.cuda.is_current_stream_capturing(), dtype=torch.bool)
+        return torch.full_like(pooled, accelerator.is_capturing(), dtype=torch.bool)
 
 
 @control("rounding-follows-the-batch", "independent-rows", "unstable", independent_rows=True)

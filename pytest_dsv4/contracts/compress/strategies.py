@@ -103,7 +103,7 @@ class Histories:
 class _Draw:
     def __init__(self, of: Histories, drawing: Drawing, scope: Scope) -> None:
         self.of, self.drawing, self.target = of, drawing, scope.target
-        self.limits, self.on_gpu = limits_of(scope.target), scope.device == "cuda"
+        self.limits, self.on_gpu = limits_of(scope.target), scope.on_gpu
         soaks = self.on_gpu and scope.profile == "soak"
         self.reaches = of.reaches + of.gpu_reaches * self.on_gpu + of.soak_reaches * soaks
         shapes = shapes_taken(self.target, of.cached)
@@ -155,7 +155,7 @@ class _Draw:
         if not (of.cached or needs_a_cache(self.target) or (may_be and pick(False, True))):
             return case
         size, gap = pick(*self.limits.page_sizes), pick(0, int(self.limits.any_page_stride))
-        case = _in_a_cache(case, self.target, pick(*formats), size, gap)
+        case = in_a_cache(case, self.target, pick(*formats), size, gap)
         if of.far and case.pool:
             far = pools.far_away(case.pool, self.target, 2**32, straddling=pick(False, True))
             if not self.limits.any_page_stride:
@@ -239,7 +239,7 @@ class _Draw:
         return [padded(step) for step in steps]
 
 
-def _in_a_cache(
+def in_a_cache(
     case: CompressCase, target: Target, format: FormatName, page_size: int, gap: int = 0
 ) -> CompressCase:
     slots = max(sum(case.entries) + 2, page_size + 1)  # so that there is a second page
@@ -263,7 +263,7 @@ def examples(
             case = CompressCase(ratio, width, steps, **fields)
             if cached or needs_a_cache(target):
                 size = limits_of(target).page_sizes[0]
-                case = _in_a_cache(case, target, formats_of(target, width)[0], size)
+                case = in_a_cache(case, target, formats_of(target, width)[0], size)
             if refusal(case, target) is None:
                 yield case
 

@@ -22,7 +22,7 @@ from pytest_dsv4.contracts.topk.cases import Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
 from pytest_dsv4.core.clauses import Need, Scope
 
-_TOKENS = {"cpu": 4, "cuda": 48}
+_TOKENS = {"cpu": 4, "gpu": 48}
 
 
 def _shared_k(scope: Scope) -> list[int]:
@@ -72,15 +72,15 @@ def steps_of(
 def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -> DecodeCase:
     producing, selecting, attending = (replace(scope, target=t) for t in scope.target.stages)
     limits = attention_limits.limits_of(attending.target)
-    k = drawing.pick(*_shared_k(scope)[: None if scope.device == "cuda" else 1])
-    longest = min(2 * k, 4096) if scope.device == "cuda" else k + k // 2
+    k = drawing.pick(*_shared_k(scope)[: None if scope.on_gpu else 1])
+    longest = min(2 * k, 4096) if scope.on_gpu else k + k // 2
     most = min(most_rows(selecting), limits.max_rows)
     metadata = draw_batches(
         drawing,
         producing,
         steps,
         most,
-        _TOKENS[scope.device],
+        _TOKENS["gpu" if scope.on_gpu else "cpu"],
         (longest,),
         least_slots,
         drawing.pick(255, 255, 1),

@@ -32,7 +32,7 @@ class Room(Drawing):
 
     @property
     def on_gpu(self) -> bool:
-        return self.scope.device == "cuda"
+        return self.scope.on_gpu
 
     def near(self, *sizes: int) -> int:
         return max(1, self.pick(*sizes) + self.pick(1, 0, -1))
@@ -122,7 +122,7 @@ class Batches:
 
     def _case(self, drawing: Drawing, scope: Scope) -> GatherCase:
         target, limits, pick = scope.target, limits_of(scope.target), drawing.pick
-        on_gpu = scope.device == "cuda"
+        on_gpu = scope.on_gpu
         format, size = pick(*formats_of(target)), pick(*limits.page_sizes)
         often = self.windows_on_a_cpu and not on_gpu
         room = Room(

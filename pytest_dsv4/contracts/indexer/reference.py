@@ -114,7 +114,7 @@ def scores_kernel(
 
 def piece_on(device: torch.device) -> int:
     """The interpreter pays for each operation."""
-    return 64 if device.type == "cuda" else 256
+    return 256 if device.type == "cpu" else 64
 
 
 def shares_of(pieces: Tensor, programs: int) -> Tensor:

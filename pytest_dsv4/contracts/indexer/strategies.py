@@ -105,7 +105,7 @@ class Batches:
     """For other fields of the case."""
 
     def __call__(self, scope: Scope) -> st.SearchStrategy[IndexerCase]:
-        on_gpu, soak = scope.device == "cuda", scope.profile == "soak"
+        on_gpu, soak = scope.on_gpu, scope.profile == "soak"
         return drawn(lambda drawing: self._case(Room(drawing.choices, on_gpu, soak), scope))
 
     def _case(self, room: Room, scope: Scope) -> IndexerCase:

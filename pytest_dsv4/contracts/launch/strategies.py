@@ -19,7 +19,7 @@ FROM_SM90 = (90, 103, 100, 120, 103, 121)
 
 def on(*archs: int) -> Callable[[Scope], st.SearchStrategy[LaunchCase]]:
     def strategy(scope: Scope) -> st.SearchStrategy[LaunchCase]:
-        counts = (1, 6, 8, 9, 4096 if scope.device == "cuda" else 17)
+        counts = (1, 6, 8, 9, 4096 if scope.on_gpu else 17)
         shapes = limits_of(scope.target).usual_shapes()
         scorings = ("sqrtsoftplus", *get_args(Scoring))
         every = itertools.product(scorings, shapes, counts, archs)

@@ -9,8 +9,9 @@ import torch
 from pytest_dsv4.contracts.launch import recording
 from pytest_dsv4.contracts.launch.cases import LaunchCase
 from pytest_dsv4.contracts.launch.limits import limits_of
-from pytest_dsv4.core.errors import AdapterError, NotRun, Violation
+from pytest_dsv4.core.errors import AdapterError, Violation
 from pytest_dsv4.core.records import Launch
+from pytest_dsv4.harness.run import accelerator
 from pytest_dsv4.harness.run.subject import Subject
 
 
@@ -19,8 +20,8 @@ class LaunchTrial:
         self.case = case
         self.keywords = limits_of(subject.target)
         device = subject.device
-        if device.type == "cuda" and case.arch >= 90 and torch.cuda.get_device_capability()[0] < 9:
-            raise NotRun("this GPU cannot compile a PDL launch; the CPU lane can observe one")
+        if device.type != "cpu":  # the CPU lane can observe any
+            accelerator.require_nvidia(device, "a PDL launch", 90 if case.arch >= 90 else 1)
         inputs = {
             **vars(case),
             "logits": torch.zeros(case.rows, case.experts, device=device),

@@ -22,6 +22,7 @@ from pytest_dsv4.contracts.topk import variants as topk_variants
 from pytest_dsv4.core.declaring import declared, target
 from pytest_dsv4.core.errors import Kind
 from pytest_dsv4.core.pipelines import Pipeline, chain
+from pytest_dsv4.harness.run import accelerator
 
 _QUICK = {"indexer": indexer_variants.ScalesFirst, "slots": slots_variants.in_torch}
 """Right, and in torch, which on a CPU is many times quicker than the references."""
@@ -43,7 +44,7 @@ def _keeps_its_keys() -> object:
         """The graph goes on reading the cache as it was before the capture."""
 
         def score(self, given: indexer.Given) -> Tensor:
-            if not torch.cuda.is_current_stream_capturing():
+            if not accelerator.is_capturing():
                 self._keys = given.paged_keys.clone()
             return given._replace(paged_keys=self._keys).in_torch()
 

@@ -32,7 +32,7 @@ from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
 
-_TOKENS = {"cpu": 4, "cuda": 48}
+_TOKENS = {"cpu": 4, "gpu": 48}
 
 Pages = tuple[FormatName, int]
 """A format, and a page size."""
@@ -71,7 +71,7 @@ def _picked(scope: Scope) -> Iterator[Picked]:
     for beside in windows if two else (None,):
         for format in attending.formats_of(target, beside):
             for size in (size for size in limits.pages(two) if size in mapper.page_sizes):
-                for k in widths[: None if scope.device == "cuda" else 1]:
+                for k in widths[: None if scope.on_gpu else 1]:
                     yield Picked(format, size, k, beside)
 
 
@@ -116,7 +116,7 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
     written = pick(*pick(*_written(scope)))
     caches, stores_keys = list(_picked(scope)), written in _keys(stages)
     cache = pick(*(each for each in caches if stores_keys or each[:2] == written))
-    longest = min(2 * cache.k, 4096) if scope.device == "cuda" else cache.k + cache.k // 8
+    longest = min(2 * cache.k, 4096) if scope.on_gpu else cache.k + cache.k // 8
     longest = min(longest, scoring.limits_of(stages.indexer).max_length)
     topk = replace(scope, target=stages.topk)
     metadata = draw_batches(
@@ -124,7 +124,7 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
         replace(scope, target=stages.metadata),
         steps,
         min(most_rows(topk), stages.most_tokens),
-        _TOKENS[scope.device],
+        _TOKENS["gpu" if scope.on_gpu else "cpu"],
         (longest,),
         least_slots,
         pick(255, 255, 1),

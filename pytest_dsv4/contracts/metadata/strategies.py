@@ -61,12 +61,12 @@ class Decodes:
         limits, pick = limits_of(scope.target), drawing.pick
         least = min(self.least_next_n, max(limits.next_n))
         next_n = next_n or pick(*sorted(n for n in limits.next_n if n >= least))
-        slots = pick(*(self.slots if scope.device == "cuda" else self.cpu_slots))
+        slots = pick(*(self.slots if scope.on_gpu else self.cpu_slots))
         slots = min(slots, limits.max_requests)
         longest = min(pick(*self.longest), limits.max_context)
         ragged = takes_ragged(scope.target)
         told = ragged or "max_query_len" in scope.target.features
-        chunks = (300, 2048, 8192, 16384) if scope.device == "cuda" else (300, 100)
+        chunks = (300, 2048, 8192, 16384) if scope.on_gpu else (300, 100)
         engine = Engine(
             drawing.choices, limits, ragged, next_n, slots, self.shortest, longest, told, chunks
         )

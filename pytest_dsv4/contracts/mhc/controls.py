@@ -13,6 +13,7 @@ from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mhc import reference, variants
 from pytest_dsv4.contracts.mhc.reference import Results, mix_back
 from pytest_dsv4.contracts.mutants import mutant
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "mhc", of=reference.pre_step)
 post_control = functools.partial(control, of=mix_back)
@@ -250,7 +251,7 @@ class BitsChange:
 
 @control("mhc-other-bits-in-graphs", "replay-bits", "unstable", repeatable=True)
 def other_bits_in_graphs(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor) -> Results:
-    step = _nudged if torch.cuda.is_current_stream_capturing() else reference.pre_step
+    step = _nudged if accelerator.is_capturing() else reference.pre_step
     return step(streams, fn, scale, base)
 
 

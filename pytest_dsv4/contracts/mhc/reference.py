@@ -177,14 +177,14 @@ def splits_for(tokens: int) -> int:
 
 def _rows_for(streams: Tensor) -> int:
     """The interpreter pays for each operation, and little for each element."""
-    return 1 if streams.is_cuda else min(triton.next_power_of_2(len(streams)), 8)
+    return min(triton.next_power_of_2(len(streams)), 8) if streams.is_cpu else 1
 
 
 def mix_back(x: Tensor, streams: Tensor, post: Tensor, comb: Tensor) -> Tensor:
     tokens, _, hidden = streams.shape
     new = torch.empty_like(streams)
     if tokens:
-        rows, block = _rows_for(streams), 512 if x.is_cuda else min(_padded(hidden), 4096)
+        rows, block = _rows_for(streams), min(_padded(hidden), 4096) if x.is_cpu else 512
         grid = (triton.cdiv(tokens, rows), triton.cdiv(hidden, block))
         post_kernel[grid](x, streams, post, comb, new, tokens, hidden, rows, block)
     return new
@@ -198,7 +198,7 @@ def mixes(streams: Tensor, fn: Tensor, scale: Tensor, base: Tensor, norm_eps: fl
     if tokens:
         tiles, block = triton.cdiv(tokens, TILE.value), min(_padded(width), 4096)
         project_kernel[triton.cdiv(tiles, TILES_A_PROGRAM.value), splits](
-            streams, fn, partial, tokens, width, 64 if fn.is_cuda else block
+            streams, fn, partial, tokens, width, block if fn.is_cpu else 64
         )
         mixes_kernel[(tiles,)](
             partial, scale, base, pre, post, comb, tokens, width, splits, norm_eps, ROUNDS

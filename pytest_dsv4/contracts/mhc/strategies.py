@@ -48,7 +48,7 @@ class Batches:
         limits, parts, pick = limits_of(scope.target), parts_of(scope.target), drawing.pick
         soaks, norms = scope.profile == "soak", norms_of(scope.target)
         counts = self.counts + self.soak_counts * soaks
-        count = pick(*(counts if scope.device == "cuda" else self.cpu_counts))
+        count = pick(*(counts if scope.on_gpu else self.cpu_counts))
         count = count and min(max(count, limits.min_rows), limits.max_rows)
         case = MhcCase(
             tokens=count,

@@ -18,7 +18,7 @@ from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_w
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
 
-_TOKENS = {"cpu": 16, "cuda": MAX_RECIPES}
+_TOKENS = {"cpu": 16, "gpu": MAX_RECIPES}
 
 CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.filled)
 
@@ -66,8 +66,12 @@ def padded_replays(scope: Scope) -> st.SearchStrategy[PipelineCase]:
 
 def _draw_case(drawing: Drawing, scope: Scope) -> PipelineCase:
     producer, consumer = (replace(scope, target=stage) for stage in scope.target.stages)
-    widest = min(most_width(consumer), 262144 if scope.device == "cuda" else 5000)
-    sizes = (most_rows(consumer), _TOKENS[scope.device], (min(5000, widest), widest))
+    widest = min(most_width(consumer), 262144 if scope.on_gpu else 5000)
+    sizes = (
+        most_rows(consumer),
+        _TOKENS["gpu" if scope.on_gpu else "cpu"],
+        (min(5000, widest), widest),
+    )
     metadata = draw_batches(drawing, producer, CHANGING_PADDING, *sizes)
     k = drawing.pick(*sorted(topk_limits.limits_of(consumer.target).k))
     steps = [[Row(context) for context in step] for step in contexts_of(metadata)]

@@ -16,7 +16,7 @@ from pytest_dsv4.contracts.store import limits as storing
 from pytest_dsv4.contracts.store.strategies import ordinary_case
 from pytest_dsv4.core.clauses import Scope
 
-_TOKENS = {"cpu": (2, 3), "cuda": (2, 17, 64, 131)}
+_TOKENS = {"cpu": (2, 3), "gpu": (2, 17, 64, 131)}
 
 
 def _formats(scope: Scope) -> list[FormatName]:
@@ -42,7 +42,13 @@ def stages_fit(scope: Scope) -> str | None:
 def trips(scope: Scope) -> st.SearchStrategy[RoundtripCase]:
     def draw_case(drawing: Drawing) -> RoundtripCase:
         format, size = drawing.pick(*_formats(scope)), drawing.pick(*_page_sizes(scope))
-        return _trip(scope, format, size, drawing.pick(*_TOKENS[scope.device]), drawing.below(256))
+        return _trip(
+            scope,
+            format,
+            size,
+            drawing.pick(*_TOKENS["gpu" if scope.on_gpu else "cpu"]),
+            drawing.below(256),
+        )
 
     return drawn(draw_case)
 

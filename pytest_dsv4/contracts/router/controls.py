@@ -13,6 +13,7 @@ from triton.language.extra import libdevice
 from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.router import reference
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "router", of=reference.route)
 variant = functools.partial(mutants.variant, "router", of=reference.route)
@@ -321,7 +322,7 @@ def other_ties_under_pdl(
 @control("other-ties-in-graphs", "replay-bits", "unstable", repeatable=True)
 def other_ties_in_graphs(logits: Tensor, bias: Tensor, top_k: int, scale: float) -> Routed:
     highest = route_highest_ties(logits, bias, top_k, scale)
-    if torch.cuda.is_current_stream_capturing():
+    if accelerator.is_capturing():
         return highest
     return reference.route(logits, bias, top_k, scale)
 

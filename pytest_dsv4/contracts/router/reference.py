@@ -6,8 +6,6 @@ same bits. The steps and the launcher share this module because a control is a f
 
 from __future__ import annotations
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
@@ -15,6 +13,7 @@ from torch import Tensor
 from triton.language.extra import libdevice
 
 from pytest_dsv4.core.declaring import target
+from pytest_dsv4.harness.run import accelerator
 
 GONE = tl.constexpr(-(2**31))
 """The key of an expert that is taken, or does not exist. It lies below NaN's."""
@@ -149,14 +148,6 @@ def router_kernel(
         tl.store(packed + row * packed_stride + slot, pack(chosen, shares), stored)
 
 
-@functools.cache
-def architecture(device: torch.device) -> int:
-    if device.type != "cuda":
-        return 0
-    major, minor = torch.cuda.get_device_capability(device)
-    return 10 * major + minor
-
-
 def has_pdl(arch: int) -> bool:
     return arch >= 90
 
@@ -188,10 +179,10 @@ def route(
     weights = logits.new_empty((rows, columns), dtype=torch.float32)
     ids = logits.new_empty((rows, columns), dtype=torch.int32)
     if pdl is None:
-        arch = architecture(logits.device) if arch is None else arch
+        arch = accelerator.nvidia_architecture(logits.device) if arch is None else arch
         pdl = has_pdl(arch) and not is_exempt(arch, rows, experts, top_k, scoring)
     # The interpreter pays for each operation, and little for each element.
-    per_program = 1 if logits.is_cuda else 16
+    per_program = 16 if logits.is_cpu else 1
     if rows:
         router_kernel[(triton.cdiv(rows, per_program),)](
             logits, bias, live_rows, weights, ids, packed, rows, scale,

@@ -89,7 +89,7 @@ class Batches:
 
         shapes = limits.odd_shapes() if self.odd else limits.usual_shapes()
         room = Room(drawing.choices, *drawing.pick(*shapes[: 1 if self.strided else None]))
-        counts = self.row_counts if scope.device == "cuda" else self.cpu_row_counts
+        counts = self.row_counts if scope.on_gpu else self.cpu_row_counts
         count = min(room.pick(*counts), limits.max_rows)
         padded = self.padded or wanted("live_rows")
         dtype, bias_dtype = self._draw_dtypes(room, scope)

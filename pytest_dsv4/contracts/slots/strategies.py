@@ -177,7 +177,7 @@ class _Draw:
 
     def _shapes(self, room: Room, rows: int) -> list[tuple[int, int]]:
         """Each request's tokens and copies, as far as they fit. The first is under test."""
-        of, on_gpu = self.of, self.scope.device == "cuda"
+        of, on_gpu = self.of, self.scope.on_gpu
         queries = of.queries + of.soak_queries * (on_gpu and self.scope.profile == "soak")
         left = min(self.limits.max_rows, MAX_TOKENS, MAX_ENTRIES // (room.k + room.window) - 64)
         left -= self.pads and left > (self.block or 1)

@@ -14,6 +14,7 @@ from pytest_dsv4.contracts.formats import FormatName
 from pytest_dsv4.contracts.store import reference
 from pytest_dsv4.contracts.store.reference import store
 from pytest_dsv4.contracts.store.variants import in_torch
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "store", of=store, formats=("v4", "indexer-fp8"))
 _FNUZ = ("v4-fnuz", "indexer-fnuz")
@@ -264,7 +265,7 @@ class SpareByteCountsCalls:
 
 @_unstable("other-spare-byte-in-graphs", "replay-bits", "unstable")
 def other_spare_byte_in_graphs(values: Tensor, slots: Tensor, cache: Tensor) -> None:
-    captured = slots.new_full((), torch.cuda.is_current_stream_capturing())
+    captured = slots.new_full((), accelerator.is_capturing())
     _with_a_spare_byte(values, slots, cache, captured)
 
 

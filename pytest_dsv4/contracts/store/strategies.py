@@ -33,6 +33,7 @@ from pytest_dsv4.contracts.store.limits import (
 )
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
+from pytest_dsv4.harness.search.choices import Dealer
 
 _FIRST_PAGE_PAST_2_GIB = 1994
 
@@ -65,7 +66,7 @@ class Batches:
     def simplest(self, scope: Scope) -> Iterator[StoreCase]:
         """To pin: in each format that the target takes, the case to which the others shrink."""
         for format in self._formats(scope.target):
-            yield self.draw_case(_Firsts(), scope, [format])
+            yield self.draw_case(Drawing(Dealer(seed=0)), scope, [format])
 
     def _formats(self, target: Target) -> list[FormatName]:
         return formats_of(target, "hadamard" in self.features)
@@ -94,7 +95,7 @@ class Batches:
         rope = self._rope(drawing) if wanted("cos_sin") else None
         ratios = [ratio for ratio in ratios_of(target) if ratio > self.above_ratio_1]
         ratio = pick(*ratios) if rope else 1
-        longest = MAX_POSITIONS if scope.device == "cuda" else MAX_POSITIONS // 8
+        longest = MAX_POSITIONS if scope.on_gpu else MAX_POSITIONS // 8
         padding_slot = self._padding_slot(target)
         return StoreCase(
             tokens,
@@ -115,7 +116,7 @@ class Batches:
 
     def _token_counts(self, scope: Scope) -> list[int]:
         counts = self.cpu_tokens
-        if scope.device == "cuda":
+        if scope.on_gpu:
             counts = (*self.tokens, *self.soak_tokens * (scope.profile == "soak"))
         return [min(count, StoreKeywords.widest(scope.target).max_rows) for count in counts]
 
@@ -145,14 +146,6 @@ class Batches:
         return replace(
             step, padding=min(padding, tokens), trailing=drawing.pick(False, False, True)
         )
-
-
-class _Firsts(Drawing):
-    def __init__(self) -> None:
-        """It draws nothing."""
-
-    def below(self, count: int) -> int:
-        return 0
 
 
 def page_1994(batches: Batches) -> Callable[[Scope], Iterator[StoreCase]]:

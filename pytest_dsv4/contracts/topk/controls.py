@@ -4,16 +4,17 @@ from __future__ import annotations
 
 import functools
 import time
+from typing import Any
 
 import torch
 import triton
 import triton.language as tl
 from torch import Tensor
-from triton.language.extra.cuda import globaltimer
 
 from pytest_dsv4.contracts import memory_faults, mutants
 from pytest_dsv4.contracts.mutants import mutant
 from pytest_dsv4.contracts.topk import reference
+from pytest_dsv4.harness.run import accelerator
 
 control = functools.partial(mutants.control, "topk", of=reference.select_per_row)
 variant = functools.partial(mutants.variant, "topk", of=reference.select_per_row)
@@ -170,7 +171,7 @@ def unsigned_length(
 
 @triton.jit
 def _gpu_clock() -> tl.tensor:
-    return globaltimer()
+    return tl.extra.cuda.globaltimer()
 
 
 def _host_clock() -> tl.tensor:
@@ -178,10 +179,11 @@ def _host_clock() -> tl.tensor:
 
 
 _clock = _host_clock if triton.knobs.runtime.interpret else _gpu_clock
+_TIMED: dict[str, Any] = {"devices": ("cpu",) if torch.version.hip else ("cpu", "cuda")}
 
 
 # On the per-row kernel: its at most 128 programs all wait at once, so the wait does not add up.
-@control("negative-length-hangs", "negative-length", "hang", timeout=4, step="row_length")
+@control("negative-length-hangs", "negative-length", "hang", timeout=4, step="row_length", **_TIMED)
 @triton.jit
 def negative_length_hangs(
     lengths: tl.tensor, row: tl.tensor, stride: tl.tensor, bound: tl.tensor
@@ -354,6 +356,7 @@ def last_tile_unmasked(
     "crash",
     step="meet",
     of=reference.Persistent,
+    **_TIMED,
 )
 @triton.jit
 def signals_before_its_writes(
@@ -551,7 +554,7 @@ class PlanMovesItsBuffer:
 def other_kernel_in_graphs(scores: Tensor, lengths: Tensor, out: Tensor, max_seq_len: int) -> None:
     """Has a graph-safe path, which is exact too, but takes other ties."""
     select_highest_ties(scores, lengths, out, max_seq_len)
-    if not torch.cuda.is_current_stream_capturing():
+    if not accelerator.is_capturing():
         reference.select_per_row(scores, lengths, out, max_seq_len)
 
 

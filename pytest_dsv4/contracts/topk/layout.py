@@ -38,15 +38,13 @@ class Layout:
 
 
 def most_rows(scope: Scope) -> int:
-    return min(
-        limits_of(scope.target).max_rows, MAX_RECIPES if scope.device == "cuda" else _CPU_ROWS
-    )
+    return min(limits_of(scope.target).max_rows, MAX_RECIPES if scope.on_gpu else _CPU_ROWS)
 
 
 def most_width(scope: Scope) -> int:
     """A multiple of every alignment, so that rounding a width up never passes it."""
     limits = limits_of(scope.target)
-    ours = MAX_WIDTH if scope.device == "cuda" else max(_CPU_WIDTH, 2 * limits.min_width)
+    ours = MAX_WIDTH if scope.on_gpu else max(_CPU_WIDTH, 2 * limits.min_width)
     granule = limits.granule("bfloat16")
     return min(limits.max_width, ours) // granule * granule
 

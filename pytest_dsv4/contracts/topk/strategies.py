@@ -59,7 +59,7 @@ class Batches:
         return drawn(lambda drawing: self.draw_case(drawing, scope))
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
-        on_gpu = scope.device == "cuda"
+        on_gpu = scope.on_gpu
         k = drawing.pick(*sorted(limits_of(scope.target).k))
         count = drawing.pick(*(self.row_counts if on_gpu else self.cpu_row_counts))
         longest = drawing.pick(*(self.lengths if on_gpu else self.cpu_lengths))
@@ -190,7 +190,7 @@ class Prefills(Batches):
     soak_lengths: tuple[int, ...] = ()
 
     def draw_case(self, drawing: Drawing, scope: Scope) -> TopkCase:
-        on_gpu, limits = scope.device == "cuda", widest_of(scope.target)
+        on_gpu, limits = scope.on_gpu, widest_of(scope.target)
         batch = min(drawing.pick(*(self.batches if on_gpu else self.cpu_batches)), limits.max_rows)
         k = drawing.pick(*sorted(limits.k)[: None if on_gpu else 1])
         lengths = self.lengths + self.soak_lengths * (scope.profile == "soak") if on_gpu else (0,)

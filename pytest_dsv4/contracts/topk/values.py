@@ -48,7 +48,7 @@ def stage_rows(case: TopkCase, number: int, salt: int, staged: Tensors) -> None:
     for row, indices in alike.items():
         if count := case.count(row):
             window = scores[:, row.start : row.start + count]
-            for chunk in send(indices, scores.device).split(max(1, _CHUNK_CELLS // count)):
+            for chunk in torch.split(send(indices, scores.device), max(1, _CHUNK_CELLS // count)):
                 window[chunk] = expand(row, count, _salts(salt, chunk), case.dtype)
 
 

@@ -97,7 +97,7 @@ class Child:
         self.connection: Connection
         self.connection, theirs = Pipe()
         life, self._life = lifeline.create()
-        request = server.FORK[device]
+        request = {None: server.UNDECIDED, "cpu": server.INTERPRETING}.get(device, server.COMPILING)
         try:
             self.pid = int(parent.ask(request, (theirs.fileno(), life, self.log.file.fileno())))
         except BaseException:

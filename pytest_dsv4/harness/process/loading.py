@@ -6,6 +6,7 @@ import dataclasses
 import hashlib
 import importlib
 import importlib.util
+import inspect
 import pkgutil
 import sys
 from collections.abc import Iterator
@@ -51,6 +52,22 @@ def load_clauses(source: str) -> list[Clause]:
     for own in found:
         register(own)
     return found
+
+
+def own_files(source: str) -> list[str]:
+    """Of the loaded modules that no package installed, and of those that the source names."""
+    if source.startswith("pytest_dsv4."):
+        return []
+    values = [value for _, value in _members(load(source))]
+    homes = (inspect.getmodule(v) for v in values if inspect.ismodule(v) or callable(v))
+    named = {home.__name__.partition(".")[0] for home in homes if home}
+    shared = {"pytest_dsv4", "torch", "triton", "__main__", *sys.stdlib_module_names}
+    files = {str(load(source).__file__)}
+    for name, module in list(sys.modules.items()):
+        file, package = getattr(module, "__dict__", {}).get("__file__"), name.partition(".")[0]
+        if file and package not in shared and (package in named or "-packages" not in file):
+            files.add(file)
+    return sorted(files)
 
 
 def code_of(target: Target) -> Any:

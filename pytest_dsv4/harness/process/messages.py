@@ -34,6 +34,8 @@ class Hardware:
 class Declared:
     targets: list[Target]
     has_clauses: bool
+    files: list[str]
+    """Of the user's own code, which importing the source loaded."""
 
 
 class Order(NamedTuple):

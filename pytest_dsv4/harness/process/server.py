@@ -19,8 +19,8 @@ from multiprocessing.connection import Connection
 from pytest_dsv4.harness.process import lifeline
 from pytest_dsv4.harness.process.libraries import Libraries
 
-FORK = {None: b"F", "cpu": b"I", "cuda": b"C"}
-"""By the worker's device."""
+UNDECIDED, INTERPRETING, COMPILING = b"F", b"I", b"C"
+"""The requests for a worker: with no device yet, on a CPU, and on any other."""
 REAP = b"R"
 NO_STATUS = b"?"
 SPOILT = b"!"
@@ -41,11 +41,11 @@ def main() -> None:
         if request.startswith(REAP):
             control.send(_reap(int(request[1:])))
             continue
-        if request == FORK["cpu"]:
+        if request == INTERPRETING:
             _import_interpreter()
-        elif request == FORK["cuda"]:
+        elif request == COMPILING:
             _import_compiler()
-        if shares and request != FORK[None] and not libraries.import_noted():
+        if shares and request != UNDECIDED and not libraries.import_noted():
             control.send(SPOILT)
             return
         pid = os.fork()

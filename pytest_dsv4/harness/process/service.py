@@ -20,14 +20,14 @@ from typing import Any
 
 import torch
 
-from pytest_dsv4.core.clauses import clauses_of
+from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import AdapterError, BadInput, NotRun, Violation, summarise
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Verdict
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Order, Setup
-from pytest_dsv4.harness.run import blame, memory
+from pytest_dsv4.harness.run import accelerator, blame, memory
 from pytest_dsv4.harness.run.activity import Reporter
 from pytest_dsv4.harness.run.subject import Subject, repaired_interpreter
 
@@ -49,7 +49,7 @@ class Service:
         torch.set_num_threads(1)  # the host's tensors are small, and xdist wants the cores
         if device == "cpu":
             os.environ.update(TRITON_INTERPRET="1", CUDA_VISIBLE_DEVICES="")
-        elif device == "cuda":
+        elif device:
             os.environ.pop("TRITON_INTERPRET", None)
 
     def hardware(self) -> Hardware:
@@ -59,16 +59,16 @@ class Service:
                 versions[name] = importlib.metadata.version(name)
             except importlib.metadata.PackageNotFoundError:
                 versions[name] = "not installed"
-        if self._device == "cpu" or not torch.cuda.is_available():
-            return Hardware("cpu", f"{platform.machine()} CPU", versions)
-        versions["cuda"] = str(torch.version.cuda)
-        family = "rocm" if torch.version.hip else f"sm{torch.cuda.get_device_capability()[0]}0"
-        name, count = torch.cuda.get_device_name(), torch.cuda.device_count()
-        return Hardware("cuda", name, versions, count, family)
+        device = self._device or accelerator.found()
+        name, count, family = accelerator.describe(device)
+        if device == "cuda":
+            versions["cuda"] = str(torch.version.cuda)
+        return Hardware(device, name, versions, count, family)
 
     def discover(self, source: str) -> Declared:
         self._prepare()
-        return Declared(loading.discover(source), bool(loading.load_clauses(source)))
+        targets, clauses = loading.discover(source), loading.load_clauses(source)
+        return Declared(targets, bool(clauses), loading.own_files(source))
 
     def compute(self, function: str, *arguments: object) -> Any:
         """Call `module:function`, which needs torch. It is given the device first."""
@@ -94,7 +94,7 @@ class Service:
             )
         except BadInput as problem:
             return Verdict("error", detail=str(problem))
-        memory.trim()
+        memory.trim(subject.device)
         involved = [subject, *subject.stages]
         launches = self._interpreted_launches()
         try:
@@ -128,7 +128,7 @@ class Service:
 def _run(subject: Subject, clause: str, case: Case) -> None:
     contract = find_contract(subject.target.contract)
     trial = _resolved(contract.trial)(case, subject)
-    rule = clauses_of(contract.name)[clause]
+    rule = find_clause(clause)
     try:
         rule.body(trial)
     except BaseException as problem:

@@ -29,6 +29,11 @@ from pytest_dsv4.harness.run.activity import Activity
 
 _POLL_SECONDS = 0.1
 _MOST_BYTES_AHEAD = 2**15  # a hung worker reads nothing, and a full pipe would block this process
+_VISIBLE_DEVICES = {
+    "cuda": "CUDA_VISIBLE_DEVICES",
+    "xpu": "ZE_AFFINITY_MASK",
+    "npu": "ASCEND_RT_VISIBLE_DEVICES",
+}
 _HARNESS_FOLDER = str(Path(__file__).parents[1])
 
 
@@ -107,9 +112,10 @@ class Worker:
 
     def take_gpu(self, number: int, count: int) -> None:
         """Leave the children one of the `count` visible GPUs. Numbers past the last start over."""
-        listed = self._environment.get("CUDA_VISIBLE_DEVICES")
-        names = listed.split(",") if listed else range(count)
-        self._environment["CUDA_VISIBLE_DEVICES"] = str(names[number % count]).strip()
+        if variable := _VISIBLE_DEVICES.get(str(self.device)):
+            listed = self._environment.get(variable)
+            names = listed.split(",") if listed else range(count)
+            self._environment[variable] = str(names[number % count]).strip()
 
     def start(self, target: Target, clause: str, case: Case, timeout: float) -> Pending:
         """The case runs from now on, or once those before it have passed.

@@ -17,6 +17,7 @@ from pytest_dsv4.harness.cpu.modes import ALLOCATORS, OperatorMode
 from pytest_dsv4.harness.run.bits import first_true, own_storage
 
 _GUARD = 2**14  # bytes. As a multiple of 512 it keeps the allocator's alignment.
+_OWN_KEYS = ("cpu", "cuda", "xpu", "hpu", "mps", "mtia")  # other devices share one dispatch key
 _UNSET = ALLOCATORS | {"empty_permuted"}
 _SET = {form.format(n) for n in ("zeros", "ones", "full") for form in ("{}", "{}_like", "new_{}")}
 
@@ -81,9 +82,10 @@ class Allocations(OperatorMode):
     def _inside(self, operator: Any, args: Any, kwargs: Any) -> Any:
         """An engine's own operator allocates too, which a plain call would hide from this mode."""
         tensors = (each for each in (*args, *kwargs.values()) if isinstance(each, Tensor))
-        on_gpu = any(tensor.is_cuda for tensor in tensors)
-        key = torch.DispatchKey.CUDA if on_gpu else torch.DispatchKey.CPU
-        if not on_gpu and self._device.type != "cpu":
+        is_here = any(tensor.device.type == self._device.type for tensor in tensors)
+        name = "PrivateUse1" if self._device.type not in _OWN_KEYS else self._device.type.upper()
+        key = getattr(torch.DispatchKey, name)
+        if not is_here and self._device.type != "cpu":
             return operator(*args, **kwargs)
         with self:
             return operator.redispatch(torch.DispatchKeySet(key), *args, **kwargs)

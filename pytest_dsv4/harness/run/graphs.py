@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import gc
 from collections.abc import Callable, Iterable, Iterator
 
@@ -11,26 +10,21 @@ import torch
 
 from pytest_dsv4.core.errors import NotRun, Violation
 from pytest_dsv4.harness.cpu.errors import Unsupported
-from pytest_dsv4.harness.run import blame, memory
+from pytest_dsv4.harness.run import accelerator, blame, memory
 from pytest_dsv4.harness.run.subject import Subject
-
-
-@functools.cache
-def _side_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
 
 
 @contextlib.contextmanager
 def on_side_stream(device: torch.device) -> Iterator[None]:
     """Leave the default stream, as an engine does. Capture is not allowed there."""
-    if device.type != "cuda":
+    if device.type == "cpu":
         yield
         return
-    torch.cuda.synchronize()
-    with torch.cuda.stream(_side_stream()):
+    accelerator.synchronize(device)
+    with accelerator.on_stream(device, "side"):
         yield
     # Or memory that the side stream has yet to write could be handed out again on this one.
-    torch.cuda.current_stream().wait_stream(_side_stream())
+    accelerator.wait_for(device, "side")
 
 
 def capture(
@@ -41,7 +35,7 @@ def capture(
     On a CPU the graph is emulated, and `on_device` says which inputs stand for device memory.
     """
     try:
-        if subject.device.type == "cuda":
+        if subject.device.type != "cpu":
             return _capture_on_gpu(subject, work)
         return _emulate(subject, work, on_device)
     except Violation as problem:
@@ -73,8 +67,8 @@ def _emulate(
 
 
 def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[], None]:
-    graph = torch.cuda.CUDAGraph()
-    memory.trim()  # a graph cannot reuse what the warm-up left cached
+    graph = accelerator.new_graph(subject.device)
+    memory.trim(subject.device)  # a graph cannot reuse what the warm-up left cached
     with subject.running(), on_side_stream(subject.device), _no_collection():
         # Not `torch.cuda.graph`, which collects garbage and empties the allocator every time.
         graph.capture_begin()
@@ -90,7 +84,8 @@ def _capture_on_gpu(subject: Subject, work: Callable[[], object]) -> Callable[[]
         except RuntimeError as problem:
             subject.spoils_worker = True
             raise Violation("exception", str(problem).splitlines()[0], "capture") from problem
-    return graph.replay
+    replay: Callable[[], None] = graph.replay
+    return replay
 
 
 @contextlib.contextmanager

@@ -5,17 +5,14 @@ Each burst ends by itself. A kernel that needs all its blocks resident waits for
 
 from __future__ import annotations
 
-import functools
-
 import torch
 import triton
 import triton.language as tl
 
 from pytest_dsv4.core.conditions import Load
-from pytest_dsv4.harness.run import producers
+from pytest_dsv4.harness.run import accelerator, producers
 from pytest_dsv4.harness.run.bits import mix
 
-_WORDS = 2**24  # more than an H100's L2 holds
 _PASSES = 8
 _LINES, _APART = tl.constexpr(8), tl.constexpr(4096)
 _BURST_NANOSECONDS = tl.constexpr(400_000)
@@ -30,28 +27,21 @@ def _crowd(words: tl.tensor) -> None:
         tl.atomic_add(words + tl.arange(0, 128) % _LINES * _APART, 1, sem="relaxed")
 
 
-def start_burst(load: Load, number: int) -> None:
-    """It is under way when the next kernel of the current stream starts."""
-    ours, other = torch.cuda.current_stream(), _other_stream()
-    ours.wait_stream(other)
-    other.wait_stream(ours)
-    with torch.cuda.stream(other):
-        if load == "sms":
-            sms = torch.cuda.get_device_properties(ours.device).multi_processor_count
+def start_burst(load: Load, number: int, device: torch.device) -> None:
+    """It is under way when the next kernel of the current stream starts.
+
+    Where there is no PTX, and so no timer, every burst is plain traffic.
+    """
+    has_timer = accelerator.nvidia_architecture(device)
+    accelerator.wait_for(device, "load")
+    with accelerator.on_stream(device, "load"):
+        if has_timer and load == "sms":
+            sms = torch.cuda.get_device_properties(device).multi_processor_count
             producers.spin[(sms // 2,)](_BURST_NANOSECONDS.value, num_warps=32)
-        elif number % 2:  # at other addresses each time
-            _crowd[(32,)](_words()[mix(number) % (_WORDS // 2) // 32 * 32 :])
+        elif has_timer and number % 2:  # at other addresses each time
+            _crowd[(32,)](
+                producers.words(device)[mix(number) % (producers.WORDS // 2) // 32 * 32 :]
+            )
         else:
-            for _ in range(_PASSES):
-                _words().add_(1)
-    producers.delay_stream(_HEAD_START_NANOSECONDS)
-
-
-@functools.cache
-def _other_stream() -> torch.cuda.Stream:
-    return torch.cuda.Stream()  # type: ignore[no-untyped-call]
-
-
-@functools.cache
-def _words() -> torch.Tensor:
-    return torch.zeros(_WORDS, dtype=torch.int32, device="cuda")
+            producers.stir(device, _PASSES)
+    producers.delay_stream(device, _HEAD_START_NANOSECONDS)

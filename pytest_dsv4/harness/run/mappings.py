@@ -11,6 +11,7 @@ from typing import Any
 import torch
 
 from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.harness.run import accelerator
 
 _UNMAPPED = 2**30  # on either side
 _SHARED_PAGES = (64, 8, 1)  # a call maps one whole allocation, so a long gap needs large ones
@@ -18,8 +19,8 @@ _SHARED_PAGES = (64, 8, 1)  # a call maps one whole allocation, so a long gap ne
 _to_undo: list[list[Callable[[], object]]] = []
 
 
-def obstacle() -> str | None:
-    if torch.version.hip:
+def obstacle(device: torch.device) -> str | None:
+    if not accelerator.nvidia_architecture(device):
         return "unmapped pages need an NVIDIA GPU"
     try:
         _driver()
@@ -29,21 +30,23 @@ def obstacle() -> str | None:
 
 
 @functools.cache
-def page_size() -> int:
-    if reason := obstacle():
+def page_size(device: torch.device) -> int:
+    if reason := obstacle(device):
         raise NotRun(reason)
-    torch.cuda.synchronize()  # makes torch's context the current one
+    torch.accelerator.synchronize()  # makes torch's context the current one
     least = _driver().CUmemAllocationGranularity_flags.CU_MEM_ALLOC_GRANULARITY_MINIMUM
     return int(_call("cuMemGetAllocationGranularity", _on_this_gpu(), least))
 
 
-def mapped(pages: int, own: Sequence[range]) -> tuple[torch.Tensor, list[range]]:
+def mapped(
+    device: torch.device, pages: int, own: Sequence[range]
+) -> tuple[torch.Tensor, list[range]]:
     """The bytes of that many pages, between unmapped ones. Only those in `own` cost memory.
 
     The others all share a few allocations. Also returns one run of pages on each of those.
     """
     release()
-    page, driver, block = page_size(), _driver(), _Block()
+    page, driver, block = page_size(device), _driver(), _Block()
     size, undo = pages * page, block.undo
     reserved = _call("cuMemAddressReserve", size + 2 * _UNMAPPED, 0, 0, 0)
     undo.append(functools.partial(_call, "cuMemAddressFree", reserved, size + 2 * _UNMAPPED))
@@ -71,13 +74,13 @@ def mapped(pages: int, own: Sequence[range]) -> tuple[torch.Tensor, list[range]]
     _call("cuMemSetAccess", start, size, [access], 1)
     interface = {"shape": (size,), "typestr": "|u1", "data": (start, False), "version": 2}
     block.__cuda_array_interface__ = interface
-    return torch.as_tensor(block, device="cuda"), [*{len(run): run for run in between}.values()]
+    return torch.as_tensor(block, device=device), [*{len(run): run for run in between}.values()]
 
 
 def release() -> None:
     """Of the blocks that no tensor uses. A finaliser cannot: it may run during a capture."""
     if _to_undo:
-        torch.cuda.synchronize()
+        torch.accelerator.synchronize()
     while _to_undo:
         for step in reversed(_to_undo.pop()):
             step()
@@ -113,7 +116,7 @@ def _on_this_gpu() -> Any:
     properties = driver.CUmemAllocationProp()
     properties.type = driver.CUmemAllocationType.CU_MEM_ALLOCATION_TYPE_PINNED
     properties.location.type = driver.CUmemLocationType.CU_MEM_LOCATION_TYPE_DEVICE
-    properties.location.id = torch.cuda.current_device()
+    properties.location.id = torch.accelerator.current_device_index()
     return properties
 
 

@@ -12,7 +12,7 @@ from pathlib import Path
 import torch
 
 from pytest_dsv4.core.errors import AdapterError, NotRun
-from pytest_dsv4.harness.run import mappings
+from pytest_dsv4.harness.run import accelerator, mappings
 from pytest_dsv4.harness.run.blame import NO_MEMORY
 
 _GIB = 2**30
@@ -22,9 +22,8 @@ def reserve(size: int, device: torch.device) -> None:
     """Raise `NotRun` unless `size` bytes can be had. Asking is slow, so small sizes pass."""
     if size < 2 * _GIB:
         return
-    if device.type == "cuda":
-        torch.cuda.empty_cache()
-        free = torch.cuda.mem_get_info()[0]
+    if device.type != "cpu":
+        free = accelerator.free_bytes(device)
     else:
         free = os.sysconf("SC_PHYS_PAGES") * os.sysconf("SC_PAGE_SIZE") // 2
     if free < size + _GIB:
@@ -48,10 +47,7 @@ def rationed(device: torch.device) -> Iterator[None]:
         resource.setrlimit(resource.RLIMIT_DATA, before)
 
 
-def trim() -> None:
+def trim(device: torch.device) -> None:
     """Give back what earlier calls cached. Each graph has a pool that no other reuses."""
     mappings.release()
-    # Empty until CUDA is open. `memory_reserved` would flatten it first, at a twentieth of a case.
-    statistics = torch.cuda.memory_stats_as_nested_dict()
-    if statistics and statistics["reserved_bytes"]["all"]["current"] > _GIB // 2:
-        torch.cuda.empty_cache()
+    accelerator.trim(device, _GIB // 2)

@@ -20,10 +20,10 @@ _NO_RESERVE = 0x4000  # `mmap` names it only from Python 3.13
 
 def fenced(size: int, side: Side, alignment: int, device: torch.device) -> Tensor:
     """Bytes that begin at an unmapped page, or end as near to one as `alignment` lets them."""
-    page = mappings.page_size() if device.type == "cuda" else mmap.PAGESIZE
+    page = mmap.PAGESIZE if device.type == "cpu" else mappings.page_size(device)
     pages = size // page + 1
-    if device.type == "cuda":
-        whole, _ = mappings.mapped(pages, [range(pages)])
+    if device.type != "cpu":
+        whole, _ = mappings.mapped(device, pages, [range(pages)])
     else:
         whole = _lazily_mapped(pages * page + 2 * _UNMAPPED)
         for edge in (whole[:_UNMAPPED], whole[-_UNMAPPED:]):
@@ -40,16 +40,16 @@ def vast(
 
     The rest can be read. It holds `fill` on a GPU, and zeros on a CPU.
     """
-    if device.type != "cuda":
+    if device.type == "cpu":
         return _lazily_mapped(count * dtype.itemsize).view(dtype)
-    if mappings.obstacle():
+    if mappings.obstacle(device):
         memory.reserve(count * dtype.itemsize, device)
         return torch.full((count,), fill, dtype=dtype, device=device)
-    page, own = mappings.page_size() // dtype.itemsize, list[range]()
+    page, own = mappings.page_size(device) // dtype.itemsize, list[range]()
     for run in used:
         first = own.pop().start if own and run.start // page < own[-1].stop else run.start // page
         own.append(range(first, -(-run.stop // page)))
-    whole, shared = mappings.mapped(-(-count // page), own)
+    whole, shared = mappings.mapped(device, -(-count // page), own)
     for run in (*own, *shared):
         whole.view(dtype)[run.start * page : run.stop * page].fill_(fill)
     return whole.view(dtype)[:count]

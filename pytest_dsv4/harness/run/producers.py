@@ -2,18 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import torch
 import triton
 import triton.language as tl
 
-from pytest_dsv4.core.errors import NotRun
+from pytest_dsv4.harness.run import accelerator
 from pytest_dsv4.harness.run.bits import as_integers
 from pytest_dsv4.harness.run.guards import Guarded
 
+WORDS = 2**24  # more than an H100's L2 holds
+
 _RELEASE_NANOSECONDS = tl.constexpr(100_000)
 _DELAY_NANOSECONDS = 3_000_000  # far longer than a launch takes to reach the GPU
+_NANOSECONDS_A_PASS = 40_000  # over `words`, at 3 TB/s
 _BLOCK = tl.constexpr(4096)
 _PROGRAMS = 16  # all must be resident before the dependent starts, and leave room for it
 
@@ -27,11 +31,22 @@ def spin(NANOSECONDS: tl.constexpr) -> None:
         now = tl.extra.cuda.globaltimer()
 
 
-def delay_stream(nanoseconds: int = _DELAY_NANOSECONDS) -> None:
+def delay_stream(device: torch.device, nanoseconds: int = _DELAY_NANOSECONDS) -> None:
     """Keep the current stream busy, so that work sent to any other runs ahead of it."""
-    if torch.version.hip:
-        raise NotRun("the delay needs an NVIDIA GPU's timer")
-    spin[(1,)](nanoseconds)
+    if accelerator.nvidia_architecture(device):
+        spin[(1,)](nanoseconds)
+    else:  # with no timer to read, by work that takes about as long
+        stir(device, nanoseconds // _NANOSECONDS_A_PASS)
+
+
+def stir(device: torch.device, passes: int) -> None:
+    for _ in range(passes):
+        words(device).add_(1)
+
+
+@functools.cache
+def words(device: torch.device) -> torch.Tensor:
+    return torch.zeros(WORDS, dtype=torch.int32, device=device)
 
 
 @triton.jit
@@ -61,8 +76,7 @@ def publish_late(buffers: Sequence[Guarded]) -> None:
 
     Behind an ordinary producer a missing PDL wait does no harm: its dependent starts as it ends.
     """
-    if torch.version.hip or torch.cuda.get_device_capability()[0] < 9:
-        raise NotRun("PDL needs SM90 or newer")
+    accelerator.require_nvidia(buffers[0].tensor.device, "PDL", 90)
     arguments: list[object] = []
     for buffer in buffers:
         source, destination = (as_integers(whole).view(torch.int16) for whole in buffer.wholes)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
@@ -14,7 +13,7 @@ import torch
 from pytest_dsv4.core.errors import AdapterError, BadInput, Violation
 from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.harness.cpu.errors import CannotRepair
-from pytest_dsv4.harness.run import blame
+from pytest_dsv4.harness.run import accelerator, blame
 from pytest_dsv4.harness.run.activity import Reporter
 
 Inputs = Mapping[str, object]
@@ -79,12 +78,9 @@ class Subject:
             raise
 
     def _drain(self) -> None:
-        # Host logic may never open CUDA, which takes most of a second.
-        if self.device.type == "cuda" and torch.cuda.is_initialized():  # type: ignore[no-untyped-call]
+        if accelerator.is_open(self.device):
             try:
-                # A launch that failed unchecked is reported by the next one, not by a wait.
-                _probe().zero_()
-                torch.cuda.synchronize()
+                accelerator.synchronize(self.device)
             except RuntimeError as problem:
                 self.spoils_worker = True
                 raise blame.device_failed(problem) from None
@@ -118,8 +114,3 @@ def repaired_interpreter() -> ModuleType:
     except CannotRepair as problem:
         raise BadInput(str(problem)) from None
     return interpreter
-
-
-@functools.cache
-def _probe() -> torch.Tensor:
-    return torch.empty(1, device="cuda")

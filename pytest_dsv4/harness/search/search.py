@@ -6,12 +6,13 @@ import contextlib
 import itertools
 import time
 from collections import deque
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 
 from hypothesis.strategies import SearchStrategy
 
 from pytest_dsv4.core.contracts import Case
+from pytest_dsv4.core.dumps import Dump
 from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.search import generating
 
@@ -111,9 +112,26 @@ class Search:
         with contextlib.suppress(_Stop, _Fails):
             if last is not None:
                 self._repeat(last, "last", _RACE_TRIES)
-            self._generate(strategy)
+            cases = generating.distinct(strategy, self._budget.seed)
+            self._generate(itertools.islice(cases, self._budget.skip, None))
             for case in pinned:
                 self._probe(case, "pinned")
+        return self._conclude()
+
+    def cut_down(self, dump: Dump) -> Finding:
+        """Its one case, which shrinks by losing rows."""
+
+        def shrink(test: Callable[[Case], None]) -> None:
+            def fails(case: Dump) -> bool:
+                with contextlib.suppress(_Fails):
+                    test(case)
+                    return False
+                return True
+
+            test(dump.smallest(fails))
+
+        with contextlib.suppress(_Stop):
+            self._generate(iter([generating.Generated(dump, shrink)]))
         return self._conclude()
 
     def replay(self, case: Case, tries: int | None = None) -> Finding:
@@ -133,10 +151,9 @@ class Search:
         # It takes no generated case's place, so a seed reaches as far as it would have.
         self._most_cases += 1
 
-    def _generate(self, strategy: SearchStrategy[Case]) -> None:
+    def _generate(self, cases: Iterator[generating.Generated]) -> None:
         """Each case runs while the next are drawn."""
-        budget, finding = self._budget, self.finding
-        cases = itertools.islice(generating.distinct(strategy, budget.seed), budget.skip, None)
+        finding = self.finding
         running: deque[tuple[generating.Generated, Pending]] = deque()
         while True:
             while len(running) < _IN_FLIGHT and self._affords(len(running)):
