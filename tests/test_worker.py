@@ -296,3 +296,24 @@ def test_a_later_worker_finds_a_large_library_imported_but_not_the_targets_own_m
     seen = (repo.path / "seen").read_text().splitlines()
     assert seen[0] == "first False False"
     assert next(line for line in seen if line.startswith("second")) == "second True False"
+
+
+def test_the_adapters_share_one_import_of_an_engine_and_a_users_file_gets_its_own(repo):
+    repo.write(
+        "sglang/__init__.py", "import os\nprint(os.getenv('OWN'), file=open('imports', 'a'))"
+    )
+    repo.targets(
+        """
+        os.environ["OWN"] = "yes"
+
+        @dsv4.target("topk")
+        def mine(scores, lengths, out):
+            import sglang
+            my_library.top_k(scores, lengths, out)
+        """
+    )
+    adapters = ("torch-ragged", "torch-paged", "among-blocks", "candidates")
+    targets = [*(f"--dsv4-target=sglang/{name}" for name in adapters), "--dsv4-target=targets.py"]
+    repo.run(*targets, "-k", "zero-length").assert_outcomes(failed=4, passed=1)
+    # By the first worker that needed it, and by the fork server.
+    assert (repo.path / "imports").read_text().split() == ["None", "None", "yes"]

@@ -41,9 +41,8 @@ def _finding_lines(finding: Finding, row: Sequence[str], width: int, in_full: bo
     number, standing, labels, place, seen = row
     title = f"{number:>2}. {standing.upper() if finding.is_news else standing}"
     title += f" [{labels}]" * bool(labels) + f" {place}"
-    if in_full or finding.is_news or not finding.lead.known_in:
-        return [*_fitted(title, width), *_fitted(f"      {seen}", width, 0 if in_full else 2)]
-    return _fitted(f"{title}: {seen}", width, 1)
+    most = 0 if in_full else 2 if finding.is_news else 1
+    return [*_fitted(title, width), *_fitted(f"      {seen}", width, most)]
 
 
 def _fitted(text: str, width: int, lines: int = 0) -> list[str]:

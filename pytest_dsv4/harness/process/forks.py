@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection, Pipe
 
 from pytest_dsv4.core.targets import Device
 from pytest_dsv4.harness.process import lifeline, server
+from pytest_dsv4.harness.process.messages import Setup
 
 _TUNING = {
     # Two workers' spinning BLAS threads make a small product twenty times slower.
@@ -31,6 +32,10 @@ class Spoilt(WorkerError):
     """A library that the fork server imported has opened CUDA in it."""
 
 
+class HasAnEngine(WorkerError):
+    """The fork server has imported one, and the worker must find none."""
+
+
 class Log:
     """A nameless file that collects a process's output."""
 
@@ -44,21 +49,22 @@ class Log:
 
 
 class ForkServer:
-    def __init__(self, shares_libraries: bool) -> None:
+    def __init__(self, setup: Setup, shares_libraries: bool) -> None:
         if sys.platform != "linux":
             raise WorkerError("the worker needs Linux; use --dsv4-in-process here")
         self._control, theirs = socket.socketpair(type=socket.SOCK_SEQPACKET)
         life, self._life = lifeline.create()
         self._log = Log()
         program = (
-            f"import sys; sys.path[:] = {[str(entry) for entry in sys.path]!r}; "
+            f"import sys; sys.path[:] = {setup.path!r}; "
             "from pytest_dsv4.harness.process.server import main; main()"
         )
         arguments = (str(theirs.fileno()), str(life), "share" if shares_libraries else "")
         self._process = subprocess.Popen(
             [sys.executable, "-u", "-c", program, *arguments],
             pass_fds=(theirs.fileno(), life),
-            env={**os.environ, **_TUNING},
+            env={**setup.environment, **_TUNING},
+            cwd=setup.folder,
             stdin=subprocess.DEVNULL,
             stdout=self._log.file,
             stderr=self._log.file,
@@ -72,6 +78,8 @@ class ForkServer:
             socket.send_fds(self._control, [request], descriptors)
             if (reply := self._control.recv(64)) == server.SPOILT:
                 raise Spoilt
+            if reply == server.HAS_AN_ENGINE:
+                raise HasAnEngine
             if reply:
                 return reply
         raise WorkerError(f"the fork server died:\n{self._log.tail()}")
@@ -91,13 +99,15 @@ class ForkServer:
 class Child:
     """One forked worker process."""
 
-    def __init__(self, parent: ForkServer, device: Device | None) -> None:
+    def __init__(self, parent: ForkServer, device: Device | None, engine: bool | None) -> None:
+        """`engine` says whether it may find one imported, or is None if that does not matter."""
         self._server = parent
         self.log = Log()
         self.connection: Connection
         self.connection, theirs = Pipe()
         life, self._life = lifeline.create()
         request = {None: server.UNDECIDED, "cpu": server.INTERPRETING}.get(device, server.COMPILING)
+        request += {True: server.WITH_AN_ENGINE, False: server.WITH_NO_ENGINE, None: b""}[engine]
         try:
             self.pid = int(parent.ask(request, (theirs.fileno(), life, self.log.file.fileno())))
         except BaseException:

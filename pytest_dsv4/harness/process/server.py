@@ -21,6 +21,9 @@ from pytest_dsv4.harness.process.libraries import Libraries
 
 UNDECIDED, INTERPRETING, COMPILING = b"F", b"I", b"C"
 """The requests for a worker: with no device yet, on a CPU, and on any other."""
+WITH_AN_ENGINE, WITH_NO_ENGINE = b"+", b"-"
+"""May follow such a request."""
+HAS_AN_ENGINE = b"E"
 REAP = b"R"
 NO_STATUS = b"?"
 SPOILT = b"!"
@@ -41,18 +44,30 @@ def main() -> None:
         if request.startswith(REAP):
             control.send(_reap(int(request[1:])))
             continue
+        request, wish = request[:1], request[1:]
         if request == INTERPRETING:
             _import_interpreter()
         elif request == COMPILING:
             _import_compiler()
-        if shares and request != UNDECIDED and not libraries.import_noted():
+        if wish == WITH_NO_ENGINE and libraries.has_an_engine:
+            control.send(HAS_AN_ENGINE)
+            return
+        engines_too = request == INTERPRETING and wish == WITH_AN_ENGINE
+        if (
+            shares
+            and request != UNDECIDED
+            and not libraries.import_noted(request == INTERPRETING and wish != WITH_NO_ENGINE)
+        ):
             control.send(SPOILT)
             return
         pid = os.fork()
         if pid == 0:
             try:
                 control.close()
-                service.serve(_become_worker(*descriptors), libraries.note_imported)
+                service.serve(
+                    _become_worker(*descriptors),
+                    functools.partial(libraries.note_imported, engines_too),
+                )
             except BaseException:
                 traceback.print_exc()
             finally:

@@ -23,7 +23,7 @@ from pytest_dsv4.core.targets import Device, Target
 from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.process import helpers
 from pytest_dsv4.harness.process.deadline import Clock
-from pytest_dsv4.harness.process.forks import Child, ForkServer, Spoilt, WorkerError
+from pytest_dsv4.harness.process.forks import Child, ForkServer, HasAnEngine, Spoilt, WorkerError
 from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware, Order, Setup
 from pytest_dsv4.harness.run.activity import Activity
 
@@ -91,6 +91,7 @@ class Worker:
         self._path = [*map(str, sys.path), self._folder]
         self._server: ForkServer | None = None
         self._shares_libraries = True
+        self._shares_an_engine: bool | None = None
         self._child: Child | None = None
         self._owner: object = None
         """What the child serves."""
@@ -104,10 +105,12 @@ class Worker:
         return hardware
 
     def discover(self, source: str) -> Declared:
+        self._shares_an_engine = _is_an_adapter(source)
         declared: Declared = self._ask_afresh(f"importing {source}", "discover", source)
         return declared
 
     def compute(self, function: str, *arguments: object) -> Any:
+        self._shares_an_engine = None
         return self._ask_afresh(f"calling {function}", "compute", function, *arguments)
 
     def take_gpu(self, number: int, count: int) -> None:
@@ -122,8 +125,10 @@ class Worker:
 
         Take verdicts in the order of starting. To pass one over abandons its case.
         """
+        surroundings = find_contract(target.contract).surroundings
+        self._shares_an_engine = _is_an_adapter(target.source) and not surroundings
         if not self._check or self._check[0] != (target, clause):
-            owner = (target, clause if find_contract(target.contract).surroundings else None)
+            owner = (target, clause if surroundings else None)
             if owner != self._owner or any(each.sent for each in self._queue):
                 self.reset()
             self._queue.clear()
@@ -210,14 +215,15 @@ class Worker:
     def _fork(self) -> Child:
         if self._server and not self._server.alive:
             self.close()
-        self._server = self._server or ForkServer(self._shares_libraries)
+        setup = Setup(self.device, self._environment, self._folder, self._path)
+        self._server = self._server or ForkServer(setup, self._shares_libraries)
         try:
-            child = Child(self._server, self.device)
-        except Spoilt:
+            child = Child(self._server, self.device, self._shares_an_engine)
+        except (Spoilt, HasAnEngine) as refusal:
             self.close()
-            self._shares_libraries = False
+            self._shares_libraries &= not isinstance(refusal, Spoilt)
             return self._fork()
-        child.connection.send(Setup(self.device, self._environment, self._folder, self._path))
+        child.connection.send(setup)
         return child
 
     def _ask_afresh(self, doing: str, method: str, *arguments: object) -> Any:
@@ -284,6 +290,11 @@ class Worker:
         output = child.log.tail(lines=60)
         self._kill()
         return _without_harness_frames(output)
+
+
+def _is_an_adapter(source: str) -> bool:
+    """A user's own file may set the path or the environment before it imports an engine."""
+    return source.startswith("pytest_dsv4.adapters.")
 
 
 def _without_harness_frames(output: str, frames: int = 8) -> str:
