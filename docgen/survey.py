@@ -40,7 +40,7 @@ def main() -> None:
         if not (folder / name).is_dir():
             parser.error(f"{name} is not in {folder}")
         try:
-            known = _ROOT / "releases/known" / f"{name}.toml"
+            known = verdicts.KNOWN / f"{name}.toml"
             report = read_report(_run(folder, name, given.device))
             verdicts.record([report])
             if known.exists():

@@ -12,15 +12,25 @@ from pathlib import Path
 from packaging.version import Version
 
 from pytest_dsv4.core.validation import build, loosen, require
+from pytest_dsv4.report.known import read_known
 from pytest_dsv4.report.markdown import code, table
 from pytest_dsv4.report.reports import Report
 from pytest_dsv4.report.results import Result
+from pytest_dsv4.report.serving import engines, serving_of
 
 DIGEST = Path(__file__).parents[1] / "releases" / "verdicts.json"
+KNOWN = DIGEST.with_name("known")
 
 _ENGINES = {"vllm": "vLLM", "sglang": "SGLang", "flashinfer": "FlashInfer"}
 _HEAD = """\
 # Verdicts on releases
+
+## Fix these first
+
+These are the violations in the newest releases on input that serving really sends, with the default
+paths first. [Findings](findings.md#required-findings) gives the configuration that meets each."""
+_ALL = """\
+## Every verdict
 
 A **broken promise** is a violation of a `required` or a `claimed` clause. The last column holds the
 `hardened` ones: input that the engine never promised to take. The kind is `wrong`, unless one is
@@ -105,9 +115,32 @@ def pages() -> dict[str, str]:
         for (release, hardware, profile, *verdicts), rows in alike.items()
     )
     head = ("Release", "Hardware", "Targets", "Profile: checks, cases")
-    return {
-        "verdicts.md": f"{_HEAD}\n\n{table((*head, 'Broken promises', 'Never promised'), lines)}"
-    }
+    first = table(("Release", "Path", "Targets", "Clauses", "What happens"), _first_to_fix())
+    every = table((*head, "Broken promises", "Never promised"), lines)
+    return {"verdicts.md": "\n\n".join((_HEAD, first, _ALL, every))}
+
+
+def _first_to_fix() -> Iterator[tuple[str, ...]]:
+    """One line for each reason in the shipped known failures that a broken promise has."""
+    causes: dict[tuple[bool, str, str], list[tuple[str, str]]] = defaultdict(list)
+    for engine, name in _ENGINES.items():
+        tabled = serving_of(engine).kernel if engine in engines() else ()
+        defaults = {target for kernel in tabled for target in kernel.targets}
+        for path in KNOWN.glob(f"{engine}-*.toml"):
+            version, known = path.stem.partition("-")[2], read_known(path)
+            for row in (row for row in read_rows() if row.release == f"{engine} {version}"):
+                for clause in row.broken:
+                    cause = (f"{name} {version}", known[row.target, clause].reason)
+                    causes[(row.target not in defaults, *cause)].append((row.target, clause))
+    for cause in sorted(causes, key=lambda cause: cause[0]):
+        targets, clauses = (dict.fromkeys(names) for names in zip(*causes[cause], strict=True))
+        yield (
+            cause[1],
+            "not a default" if cause[0] else "default",
+            ", ".join(code(target.partition("/")[2]) for target in targets),
+            ", ".join(map(code, clauses)),
+            cause[2],
+        )
 
 
 def _listed(violations: dict[str, str] | None) -> str:

@@ -34,8 +34,8 @@ def test_every_stage_of_an_eager_case_is_found():
 def test_each_kind_of_mutant_changes_one_token():
     source = "def kernel(p, n):\n    tl.store(p + tl.arange(0, 8), 2.0, mask=n < 3)"
     made = {}
-    for name in changes_in(ast.parse(source).body[0]):
-        changes_in(function := ast.parse(source).body[0])[name].make()
+    for name in changes_in(ast.parse(source).body[0], "kernel"):
+        changes_in(function := ast.parse(source).body[0], "kernel")[name].make()
         made[name.partition(" ")[2]] = ast.unparse(function.body[0])
     assert made == {
         "mask dropped": "tl.store(p + tl.arange(0, 8), 2.0)",

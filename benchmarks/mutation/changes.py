@@ -38,10 +38,10 @@ class Change(NamedTuple):
     make: Callable[[], None]
 
 
-def changes_in(function: ast.FunctionDef) -> dict[str, Change]:
+def changes_in(function: ast.FunctionDef, name: str) -> dict[str, Change]:
     """By a name such as `kernel:12.3 < to <=`: the third change in the statement on line 12."""
     return {
-        f"{function.name}:{statement.lineno}.{number} {what}": Change(statement.lineno, what, make)
+        f"{name}:{statement.lineno}.{number} {what}": Change(statement.lineno, what, make)
         for statement in statements_in(function)
         for number, (what, make) in enumerate(_within(statement), 1)
     }

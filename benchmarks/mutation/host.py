@@ -20,6 +20,7 @@ from typing import Any
 
 from benchmarks.mutation.changes import changes_in, statements_in
 from pytest_dsv4.adapters.lookup import folder_of
+from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import Clause, Scope, clauses_of, find_clause
 from pytest_dsv4.core.profiles import PROFILES
 from pytest_dsv4.core.verdicts import Verdict
@@ -36,7 +37,8 @@ class Host:
     def __init__(self, name: str, seed: int) -> None:
         """Runs the target as released, to learn its functions and the clauses that it passes."""
         self._runner, self._seed = InProcess("cpu"), seed
-        [target] = Finder(self._runner).find(Request(name, Path.cwd()))
+        found = Finder(self._runner).find(Request(name, Path.cwd()))
+        [target] = (each for each in found if find_kernel(each.contract))
         self._scope = Scope(target, "cpu", "ci")
         self._engine = folder_of(name.partition("/")[0])
         self._mutant: str | None = None
@@ -97,11 +99,12 @@ class Host:
             return source
         [tree] = ast.parse(source).body
         assert isinstance(tree, ast.FunctionDef)
-        changes = changes_in(tree)
+        name = function.__qualname__.removesuffix(".kernel")  # of its class, if it has one
+        changes = changes_in(tree, name)
         if self._mutant is None:
             self.lines.update((name, change.line) for name, change in changes.items())
             function.__globals__[_NOTE] = lambda *line: self._reached.add(line)
-            _note_each_line(tree)
+            _note_each_line(tree, name)
         elif self._mutant in changes:
             changes[self._mutant].make()
         return ast.unparse(tree)
@@ -126,12 +129,12 @@ def _last_said(work: Callable[[], Iterator[object]]) -> Any:
     return last
 
 
-def _note_each_line(function: ast.FunctionDef) -> None:
+def _note_each_line(function: ast.FunctionDef, name: str) -> None:
     for node in (function, *statements_in(function)):
         for field in ("body", "orelse"):
             noted = []
             for statement in getattr(node, field, ()):
-                noted += ast.parse(f"{_NOTE}({function.name!r}, {statement.lineno})").body
+                noted += ast.parse(f"{_NOTE}({name!r}, {statement.lineno})").body
                 noted.append(statement)
             if noted:
                 setattr(node, field, noted)

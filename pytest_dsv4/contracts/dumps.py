@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 from collections.abc import Collection
+from importlib.util import find_spec
 from pathlib import Path
 from typing import Any
 
@@ -22,7 +23,8 @@ def identify(device: Device, path: str, chosen: Collection[str]) -> tuple[str, D
     """The contract whose inputs the file holds. The run has targets for the `chosen`."""
     try:
         values = read_values(Path(path))
-        kernels = list(filter(None, map(find_kernel, contract_names())))
+        readable = (n for n in contract_names() if find_spec(f"{__package__}.{n}.dumped"))
+        kernels = list(filter(None, map(find_kernel, readable)))
         kernel = max(kernels, key=lambda each: (_likeness(each, values), each.name in chosen))
         needs = "; ".join(f"{k.name}: {', '.join(k.part('dumped').NEEDS)}" for k in kernels)
         listed = ", ".join(sorted(values)[:30]) or "none"

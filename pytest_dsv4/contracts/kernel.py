@@ -8,7 +8,7 @@ The worker finds the rest by name, in the contract's folder:
     oracle.may_write(case, step, staged)    optional: masks, for outputs written only in part
     assertions.assert_right, .known(call)   optional: the oracle as a script states it
     assertions.counted(call, rows)          optional: masks of the bits that a script compares
-    dumped.case_of(saved), .NEEDS           the call that somebody's saved tensors stand for
+    dumped.case_of(saved), .NEEDS           optional: the call that saved tensors stand for
 """
 
 from __future__ import annotations
