@@ -14,6 +14,7 @@ from pytest_dsv4.harness.process.worker import Worker
 _FIGURES = {
     "detection": "controls caught by generated cases alone, and by a conventional test",
     "races": "the seeds in which top-k's load finds a race in the installed FlashInfer",
+    "rare": "the seeds in which ci finds a rare fault of the installed vLLM 0.27.1 or 0.28.0",
     "false-alarms": "violations of the reference and the legal variants",
     "profiles": "the time that smoke and ci take on the reference",
     "throughput": "top-k cases a second, beside another commit's",
@@ -27,7 +28,7 @@ _FIGURES = {
     "router-kernel": "the reference router beside SGLang's",
     "sanitizer": "the reference under compute-sanitizer",
 }
-_NEED_A_GPU = ("races", "topk-kernels", "router-kernel", "sanitizer")
+_NEED_A_GPU = ("races", "rare", "topk-kernels", "router-kernel", "sanitizer")
 
 
 def main() -> None:
@@ -56,7 +57,7 @@ def _parser() -> argparse.ArgumentParser:
     parser.add_argument("--device", choices=("cpu", "cuda"), help="default: a GPU if there is one")
     parser.add_argument("--processes", type=_positive, help="default: one a core, up to 8")
     parser.add_argument("--seed", type=int, default=0, help="the first seed")
-    parser.add_argument("--seeds", type=_positive, default=20, help="for detection and races")
+    parser.add_argument("--seeds", type=_positive, default=20, help="for detection, races and rare")
     parser.add_argument("--cases", type=_positive, default=100_000, help="for false-alarms")
     parser.add_argument("-k", default="", metavar="EXPRESSION", help="narrow each run, as pytest's")
     parser.add_argument(

@@ -25,7 +25,7 @@ def measure(options: Options) -> None:
 def _checks(options: Options, checkout: Path | None) -> dict[str, Result]:
     """Those that pass, less the first, in whose time the target loads."""
     arguments = (f"--dsv4-target={options.target or 'reference/persistent'}", "-m", "required")
-    if options.device == "cuda":  # fills the compile cache
+    if options.device == "cuda" and not options.target:  # fills the reference's compile cache
         run_suite(options, *arguments, "--dsv4-profile=smoke", checkout=checkout)
     results = run_suite(options, *arguments, "--dsv4-shrink-time=0", checkout=checkout).results
     return {r.clause: r for r in [r for r in results if r.cases][1:] if r.outcome == "pass"}

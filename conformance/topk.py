@@ -95,6 +95,7 @@ plateaus = rule(
         Example(512, [Row(4096, "both-zeros", above=100, band=3000)]),
     ),
     needs=[SELECTS],
+    weight=1.25,
 )
 
 magnitudes = rule(
@@ -187,6 +188,7 @@ short_rows = rule(
     """,
     cases=Batches(
         one_of(rows.middling, rows.short),
+        beside=one_of(rows.benign, rows.full),
         min_widths=(8192, 131072, 2**20, 0),
         any_junk=True,
     ),

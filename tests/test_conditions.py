@@ -9,6 +9,7 @@ import pytest
 import torch
 import triton
 import triton.language as tl
+from generating import searched
 
 import pytest_dsv4 as dsv4
 from pytest_dsv4 import testing
@@ -16,9 +17,12 @@ from pytest_dsv4.contracts import conditioned
 from pytest_dsv4.contracts.topk import reference
 from pytest_dsv4.contracts.topk.cases import Row, TopkCase
 from pytest_dsv4.contracts.topk.oracle import Selection
+from pytest_dsv4.core.clauses import Scope, find_clause
 from pytest_dsv4.core.conditions import Conditions
+from pytest_dsv4.core.contracts import REFERENCES
 from pytest_dsv4.core.errors import BadInput, NotRun, Violation
 from pytest_dsv4.harness.cpu import bounds
+from pytest_dsv4.harness.process.loading import discover
 from pytest_dsv4.harness.run import mappings
 from pytest_dsv4.harness.run.allocations import Allocations
 from pytest_dsv4.harness.run.guards import Fence, Guarded
@@ -151,6 +155,13 @@ def test_a_pointer_may_be_chosen_among_arguments_or_made_from_an_integer():
     with bounds.checking_loads(True):
         roundabout[(1,)](first, second, torch.tensor([hidden.data_ptr()]), out)
     assert out.tolist() == [11, 12]
+
+
+def test_a_case_in_a_graph_has_torchs_alignment():
+    scope = Scope(discover(REFERENCES)[0], "cuda", "ci")
+    cases = searched(find_clause(f"{scope.target.contract}.bounds"), scope, seed=0)
+    seen = {(case.conditions.graph, case.conditions.alignment) for case in cases}
+    assert seen == {(False, 16), (True, 512)}
 
 
 def test_a_target_that_needs_torchs_alignment_raises_no_alarm():

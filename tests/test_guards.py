@@ -43,3 +43,10 @@ def test_inputs_are_compared_by_their_bits():
 def test_margins_keep_the_allocators_alignment():
     buffer = Guarded("x", (4,), torch.uint8, torch.device("cpu"), 0)
     assert (buffer.tensor.data_ptr() - buffer.tensor.untyped_storage().data_ptr()) % 512 == 0
+
+
+def test_scratch_with_rows_far_apart_includes_the_gap_after_its_last_row():
+    buffer = Guarded("scores", (2, 5), torch.float32, torch.device("cpu"), 7, row_stride=2**30)
+    buffer.scratch = True
+    buffer.tensor.as_strided((2, 8), (2**30, 1)).zero_()
+    buffer.check()

@@ -51,6 +51,8 @@ class Borrowed:
         def draw_case(drawing: Drawing) -> Any:
             graph = bool(captured) and drawing.pick(False, False, False, True)
             conditions = replace(self.conditions(drawing), graph=graph)
+            if graph:  # to refuse an alignment would spoil the capture, and allow no second try
+                conditions = replace(conditions, alignment=ALLOCATORS)
             case = drawing.draw(drawing.pick(*(captured if graph else eager)))
             return replace(case, conditions=conditions)
 

@@ -108,8 +108,8 @@ def dots_in_float16(given: Given) -> Tensor:
 
 @on_host("weights-in-float16", "magnitudes")
 def weights_in_float16(given: Given) -> Tensor:
-    """Only its range: the smallest are lost."""
-    return given._replace(weights=given.weights * (given.weights.abs() > 2.0**-24)).in_torch()
+    """Only its range, in which small numbers are flushed."""
+    return given._replace(weights=given.weights * (given.weights.abs() > 2.0**-14)).in_torch()
 
 
 @on_host("dots-in-bfloat16", "precision")

@@ -292,7 +292,7 @@ STANDARD_CASES = {
         pinned=examples(Example(512, [Row(4096)])),
         weight=0.25,
     ),
-    "under-load": Cases(Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")), weight=0.25),
+    "under-load": Cases(Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")), weight=0.75),
     "graph-replay": Cases(CHANGING, pinned=examples(SHORT_THEN_LONG)),
     "repeatable": Cases(
         Batches(one_of(rows.tied, rows.tied, rows.long)), pinned=examples(TIE_AT_RANK_K), weight=0.5

@@ -18,7 +18,12 @@ _OF_THE_SET_UP = (
     *(AdapterError, BadInput, ImportError, SyntaxError),
     *(OSError, MemoryError, torch.OutOfMemoryError),
 )
-_BUILDERS = ("/subprocess.py", "/torch/utils/cpp_extension.py", "/triton/runtime/build.py")
+_BUILDERS = (
+    "/subprocess.py",
+    "/torch/utils/cpp_extension.py",
+    "/triton/runtime/build.py",
+    "/sglang/kernels/jit/utils/deps.py",
+)
 _NO_KERNEL_FOR_THE_DEVICE = re.compile(r"Could not run '.+' with arguments from the '\w+' backend")
 _NOT_BUILT_FOR_THIS_GPU = re.compile(
     "no kernel image is available|driver version is insufficient|an unsupported toolchain"

@@ -75,7 +75,7 @@ class Guarded:
             starts, count = range(0, self._size, strides[0]), self._size + 2 * MARGIN
             whole = placing.vast(count, dtype, device, fill, (range(s, s + row) for s in starts))
             self._memory = whole.as_strided((shape[0], row), (strides[0], 1))
-            self._twin, self._size = full((shape[0] * row,)), shape[0] * row - 2 * MARGIN
+            self._twin, self._size = full((shape[0] * row,)), shape[0] * row - MARGIN
             self._layout = (shape, [row, *strides[1:]], MARGIN)
         else:
             self._twin = full((self._size + 2 * MARGIN,))
