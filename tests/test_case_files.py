@@ -29,7 +29,9 @@ def test_a_stored_case_opens_whole_however_it_was_saved(tmp_path, encoding):
     assert (saved.clause, saved.target) == ("topk.long-short-long", "controls/stale-ring")
     fields = json.loads(json.dumps(dataclasses.asdict(saved.case)))
     added = {"batch": 0, "next_n": 0, "litter": "zeros", "conditions": None}
-    assert fields == {**json.loads(changed())["case"], **added}
+    stored = json.loads(changed())["case"]
+    added["steps"] = [[{**row, "exponent": 0} for row in step] for step in stored["steps"]]
+    assert fields == {**stored, **added}
 
 
 @pytest.mark.parametrize(

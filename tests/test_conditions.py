@@ -105,8 +105,9 @@ def test_the_gaps_between_own_pages_are_covered_exactly_once():
 def test_a_gpu_fence_without_cuda_bindings_is_not_run(monkeypatch):
     monkeypatch.setitem(sys.modules, "cuda.bindings.driver", None)
     monkeypatch.setattr(mappings, "_driver", mappings._driver.__wrapped__)
+    monkeypatch.setattr(mappings.accelerator, "nvidia_architecture", lambda device: 90)
     with pytest.raises(NotRun, match=r"need cuda-bindings: pip install 'pytest-dsv4\[gpu\]'"):
-        mappings.page_size.__wrapped__()
+        mappings.page_size.__wrapped__(torch.device("cuda"))
 
 
 @pytest.mark.usefixtures("interpreter")
@@ -278,7 +279,7 @@ def test_a_fault_at_a_fence_names_its_buffer_and_a_replay_and_a_known_entry_repe
     assert found["kind"] == "crash"
     assert found["detail"].endswith("with the start of lengths against an unmapped page")
     saved = json.loads((repo.path / found["case_file"]).read_text())
-    assert (saved["format"], saved["case"]["conditions"]["fenced"]) == (3, "lengths")
+    assert (saved["format"], saved["case"]["conditions"]["fenced"]) == (4, "lengths")
 
     assert repo.run(*chosen, f"--dsv4-replay={found['case_file']}").ret == 1
     assert repo.results()["topk.bounds", "peeks"]["detail"] == found["detail"]

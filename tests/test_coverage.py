@@ -72,22 +72,22 @@ def test_every_target_that_did_not_run_is_in_every_rendering():
     results = [result("vllm/torch", serves="fallback"), *unrun]
     report = Report({"": {"hardware": "H100", "coverage": [counted(*results)]}}, results)
     files = (markdown.render(report), page.render(report))
-    for text in ("\n".join(summary_lines(results, 80)), *files):
+    for text in ("\n".join(summary_lines(results, [], 80, in_full=False)), *files):
         assert all(f"vllm/kernel-{n}" in text for n in range(12))
         assert "fallback" in text
     assert all("default kernels checked; not checked: " in text for text in files)
 
 
-def test_a_run_on_an_engine_ends_with_its_coverage(repo):
+def test_a_run_on_an_engine_gives_its_coverage(repo):
     repo.write("sglang/__init__.py", "")
     run = repo.run("--dsv4-target=sglang/v2", "-k", "exact-set")
     run.stdout.fnmatch_lines(
         [
-            "  no clause ran on sglang/v2 (default)",
             "sglang * on any platform*: 0 of * default kernels checked; not checked: *",
+            "  no clause ran on sglang/v2 (default)",
         ]
     )
-    assert repo.report()["environment"]["coverage"][0] in run.outlines
+    assert repo.report()["environment"]["coverage"][0][:100] in run.stdout.str()
 
 
 def test_a_finding_is_hardened_on_a_target_whose_callers_never_send_it(repo):

@@ -50,10 +50,11 @@ def test_targets_see_only_their_workers_gpu(repo, monkeypatch):
         if "-u" in sys.orig_argv and "harness.process.server" in " ".join(sys.orig_argv):
             import torch
             visible = lambda: os.environ["CUDA_VISIBLE_DEVICES"]
-            torch.cuda.is_available = lambda: True
-            torch.cuda.device_count = lambda: len(visible().split(","))
+            torch.accelerator.is_available = lambda: True
+            torch.accelerator.current_accelerator = lambda: torch.device("cuda")
+            torch.accelerator.device_count = lambda: len(visible().split(","))
             torch.cuda.get_device_name = lambda: f"GPU {visible()}"
-            torch.cuda.get_device_capability = lambda: (9, 0)
+            torch.cuda.get_device_capability = lambda device: (9, 0)
         """,
     )
     repo.targets('@dsv4.target("gate", unavailable="not the point")\ndef gate(enabled): ...')

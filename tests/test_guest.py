@@ -16,7 +16,7 @@ def test_the_example_passes_its_own_workflow(repo, lane):
     workflow = (EXAMPLE / f".github/workflows/{lane}.yml").read_text()
     command = re.search(r"run: pytest -p pytest_dsv4 (.*)", workflow)[1]
     # Where pytest-benchmark is installed it warns of xdist, which the example makes an error.
-    result = repo.pytest(*shlex.split(command), "--dsv4-profile=smoke", "-p", "no:benchmark")
+    result = repo.pytest(*shlex.split(command), "--dsv4-profile=smoke", "-v", "-pno:benchmark")
 
     assert (result.ret, result.parseoutcomes()["xfailed"]) == (0, 1)
     result.stdout.fnmatch_lines(["worst_first *topk.best-first *caught: wrong*"])

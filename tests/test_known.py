@@ -45,7 +45,9 @@ def test_one_command_writes_the_file_and_only_that_failure_is_excused(repo, run)
 
     green = run("wrong", "--dsv4-known=known.toml", "--junitxml=junit.xml")
     green.assert_outcomes(passed=1, xfailed=1)
-    green.stdout.fnmatch_lines(["topk.negative-length *known wrong", "known: * on mine: ours: *"])
+    green.stdout.fnmatch_lines(
+        [" 1. known * on mine", "      ours: *", "topk.negative-length *known wrong"]
+    )
     assert (green.ret, repo.results()[CHECK]["outcome"]) == (0, "known")
     assert 'type="pytest.xfail"' in (repo.path / "junit.xml").read_text()
 
@@ -84,7 +86,7 @@ def test_a_known_hang_is_launched_only_if_asked(repo, run):
     arguments = ("--dsv4-known=known.toml", "-k", "negative-length")
 
     quiet = run("hang", *arguments)
-    quiet.stdout.fnmatch_lines(["known, not launched: topk.negative-length on mine: *"])
+    quiet.stdout.fnmatch_lines([" 1. known * topk.negative-length on mine", "*, not launched"])
     assert (quiet.ret, (repo.path / "calls.txt").exists()) == (0, False)
     run("hang", *arguments, "--dsv4-known-hangs").assert_outcomes(xfailed=1)
     assert (repo.path / "calls.txt").read_text() == "x"

@@ -30,12 +30,17 @@ def keys_of(scores: Tensor, ends: Tensor) -> Tensor:
     best = torch.nn.functional.pad(scores, (0, 1)).masked_fill(blocks == ends[:, None], -torch.inf)
     is_best = torch.arange(BLOCK, device=scores.device) == blocks[:, None] % BLOCK
     keys = torch.where(is_best, best[:, :, None], -torch.inf).flatten(1)
-    return keys[:, : 1 - BLOCK]  # the last block is seldom whole
+    return keys[:, : scores.shape[1] * BLOCK + _newest_keys(scores)]
 
 
-def key_ends(ends: Tensor) -> Tensor:
-    """The newest block has one key. The clamp keeps a negative length from wrapping."""
-    return ends.clamp(min=-(2**24)) * BLOCK + 1
+def key_ends(scores: Tensor, ends: Tensor) -> Tensor:
+    """The clamp keeps a negative length from wrapping."""
+    return ends.clamp(min=-(2**24)) * BLOCK + _newest_keys(scores)
+
+
+def _newest_keys(scores: Tensor) -> int:
+    """One, or a whole block, after which a stray read lies outside the tensor."""
+    return BLOCK if scores.shape[1] % 2 else 1
 
 
 def other_picks(picks: Tensor, lengths: Tensor, k: int) -> Tensor:

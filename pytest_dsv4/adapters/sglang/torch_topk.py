@@ -88,7 +88,7 @@ def candidates(scores: Tensor, lengths: Tensor, k: int, page_table: Tensor) -> T
     **PICKER,
 )
 def block_picker(scores: Tensor, lengths: Tensor, k: int) -> Tensor:
-    keys, ends = keys_of(scores, lengths), key_ends(lengths)[:, None]
+    keys, ends = keys_of(scores, lengths), key_ends(scores, lengths)[:, None]
     keys.masked_fill_(torch.arange(keys.shape[1], device=keys.device) >= ends, -torch.inf)
     picks = locate("select_candidate_block_ids", _CANDIDATES)(keys, ends, k + 1, BLOCK)
     return other_picks(picks, lengths, k)

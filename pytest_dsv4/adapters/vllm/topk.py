@@ -143,7 +143,7 @@ def block_picker(scores: Tensor, lengths: Tensor, k: int, row_starts: Tensor | N
     starts = None if row_starts is None else row_starts * BLOCK
     keys, picks = as_if_on_gpu(keys_of(scores, ends)), lengths.new_empty(len(scores), k + 1)
     select = locate("select_candidate_blocks", _CANDIDATES)
-    select(keys, starts, key_ends(ends), k + 1, BLOCK, picks)
+    select(keys, starts, key_ends(scores, ends), k + 1, BLOCK, picks)
     return other_picks(picks, lengths, k)
 
 
