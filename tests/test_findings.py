@@ -27,8 +27,7 @@ def grouped(*results):
 
 def test_one_cause_is_one_finding():
     assert grouped(violation("a", "one"), violation("a", "two")) == [["a", "a"]]
-    always = (violation("a", name, symptom=name, cases=1) for name in ("one", "two"))
-    assert grouped(*always) == [["a", "a"]]
+    assert grouped(*(violation("a", name, symptom=name) for name in "abcde")) == [["a"] * 5]
     assert grouped(*(violation(f"e/{n}", "one", detail="row 0") for n in "ab")) == [["e/a", "e/b"]]
     raised = (violation(n, n, "KeyError", detail=f"KeyError: {n} (at /x.py:3)") for n in "ab")
     assert grouped(*raised) == [["a", "b"]]
@@ -53,7 +52,7 @@ def test_new_comes_before_known_then_default_before_fallback_then_required_befor
     assert grouped(*reversed(in_order)) == [["a"], ["b"], ["c"], ["d"]]
     report = Report({"": {"coverage": ["3 of 4 default kernels"]}}, in_order)
     for text in (markdown.render(report), page.render(report).partition("<h1>")[2]):
-        marks = ("3 new findings.", "topk.x on a", "topk.x on d", "3 of 4", "Findings")
+        marks = ("3 new findings.", "3 of 4", "topk.x on a", "topk.x on d", "Findings")
         assert sorted(marks, key=text.index) == [*marks]
 
 

@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 import re
-from collections import defaultdict
-from collections.abc import Hashable, Iterator, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from dataclasses import dataclass
 
 from pytest_dsv4.report.results import Result
 
 _SERVES = ("default", None, "fallback", "other-model")
 _LEVELS = ("required", "claimed", "hardened")
+_FEW = 4
 _STANDINGS = ("new", "error", "stale", "expected", "known")
 
 
@@ -66,7 +67,7 @@ class Finding:
 def findings_in(results: Sequence[Result]) -> list[Finding]:
     """Two results are one finding if a chain of shared signs joins them."""
     notable = [r for r in results if r.fails_run or r.expected or r.outcome == "known"]
-    leaders = list(range(len(notable)))
+    leaders, broken = list(range(len(notable))), _broken_outright(results)
 
     def leader_of(number: int) -> int:
         while leaders[number] != number:
@@ -75,7 +76,7 @@ def findings_in(results: Sequence[Result]) -> list[Finding]:
 
     first_with: dict[Hashable, int] = {}
     for number, result in enumerate(notable):
-        for sign in _signs(result):
+        for sign in _signs(result, broken):
             other = first_with.setdefault((result.run, _standing(result), sign), number)
             leaders[leader_of(number)] = leader_of(other)
     groups = defaultdict(list)
@@ -115,7 +116,16 @@ def _known_cause(result: Result) -> str | None:
     return result.reason if result.outcome == "known" else result.known_cause
 
 
-def _signs(result: Result) -> Iterator[Hashable]:
+def _broken_outright(results: Sequence[Result]) -> set[tuple[str, str]]:
+    """By run, the targets that fail many clauses, and more than they pass."""
+    failed, passed = (
+        Counter((r.run, r.target) for r in results if r.outcome == outcome and not r.known_cause)
+        for outcome in ("violation", "pass")
+    )
+    return {target for target, count in failed.items() if count > max(_FEW, passed[target])}
+
+
+def _signs(result: Result, broken: Collection[tuple[str, str]]) -> Iterator[Hashable]:
     """What another result of the same cause may have in common with this one."""
     family, culprit = result.target.partition("/")[0], result.blamed or result.target
     raised_at = re.search(r"\(at (\S+:\d+)\)", result.detail)
@@ -129,7 +139,7 @@ def _signs(result: Result) -> Iterator[Hashable]:
         yield family, result.clause, result.detail
         if raised_at:
             yield result.symptom, raised_at[1]
-        if result.cases == 1:  # the plainest case fails, whatever the clause
+        if (result.run, result.target) in broken:  # then its symptom tells little
             yield culprit
 
 

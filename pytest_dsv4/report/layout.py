@@ -232,6 +232,7 @@ def conditions(environment: Environment, results: Sequence[Result]) -> list[tupl
         ("Command", str(environment.get("command"))),
         ("Finished", str(environment.get("finished"))),
         ("Results", tally(results)),
+        *(("Coverage", line) for line in coverage_of(environment)),
         *(("Code", f"{name} {digest}") for name, digest in code_of(environment).items()),
     ]
 
@@ -244,7 +245,7 @@ def code_of(environment: Environment) -> dict[str, object]:
 def context(report: Report) -> list[str]:
     """What to read the findings by: how much was checked, and which failures count as known."""
     return [
-        f"{label}: " * bool(label) + str(line)
+        f"{label}: " * bool(label) + str(line).partition("; not checked: ")[0]
         for label, environment in report.runs.items()
         for line in (*coverage_of(environment), *_listed(environment.get("shipped")))
     ]

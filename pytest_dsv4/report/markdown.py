@@ -21,9 +21,9 @@ def _blocks(report: Report, one_sided: bool) -> Iterator[str]:
     yield "# DeepSeek-V4 conformance"
     yield from (f"> **Warning:** {code(warning)}" for warning in layout.warnings(report))
     yield code(headline(findings, results))
+    yield from map(code, layout.context(report))
     if listed := layout.finding_rows(findings):
         yield table(layout.FINDINGS_HEAD, ((*row[:3], *map(code, row[3:])) for row in listed))
-    yield from map(code, layout.context(report))
     if len(report.runs) > 1:
         yield "## Differences"
         changed, notes = differences(report, one_sided)

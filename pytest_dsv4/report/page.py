@@ -33,9 +33,9 @@ def _blocks(report: Report, one_sided: bool) -> Iterator[str]:
     yield "<h1>DeepSeek-V4 conformance</h1>"
     yield from (f'<p class="warning">{escape(text)}</p>' for text in layout.warnings(report))
     yield f'<p class="headline">{escape(headline(findings, results))}</p>'
+    yield from (f'<p class="context">{escape(line)}</p>' for line in layout.context(report))
     if findings:
         yield _index(findings)
-    yield from (f'<p class="context">{escape(line)}</p>' for line in layout.context(report))
     if len(report.runs) > 1:
         rows, notes = differences(report, one_sided)
         yield "<h2>Differences</h2>"
