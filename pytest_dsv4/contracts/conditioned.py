@@ -44,16 +44,20 @@ class Borrowed:
     """The cases of every clause that asks only for a right result, on input that engines send."""
 
     conditions: Callable[[Drawing], Conditions]
+    tight: Callable[[Scope], SearchStrategy[Any]] | None = None
+    """For half the eager cases, where the borrowed ones seldom reach the end of a buffer."""
 
     def __call__(self, scope: Scope) -> SearchStrategy[Any]:
         eager, captured = _lending(scope, eagerly), _lending(scope, in_a_graph)
+        kinds = [eager, [self.tight(scope)]] if self.tight else [eager]
 
         def draw_case(drawing: Drawing) -> Any:
             graph = bool(captured) and drawing.pick(False, False, False, True)
             conditions = replace(self.conditions(drawing), graph=graph)
             if graph:  # to refuse an alignment would spoil the capture, and allow no second try
                 conditions = replace(conditions, alignment=ALLOCATORS)
-            case = drawing.draw(drawing.pick(*(captured if graph else eager)))
+            lenders = captured if graph else drawing.pick(*kinds)
+            case = drawing.draw(drawing.pick(*lenders))
             return replace(case, conditions=conditions)
 
         return drawn(draw_case)

@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 
 from hypothesis import strategies as st
 
+from pytest_dsv4.contracts.conditioned import Borrowed, fenced
 from pytest_dsv4.contracts.drawing import Drawing, drawn, one_of
 from pytest_dsv4.contracts.sizes import units_for
 from pytest_dsv4.contracts.slots import limits
@@ -76,6 +77,10 @@ def anywhere(room: Room) -> int:
     return room.longest - room.below(room.longest)
 
 
+def filling_its_row(room: Room) -> int:
+    return room.longest - room.pick(0, 1)
+
+
 def usual(room: Room) -> int:
     kinds = [full, short] * bool(room.k) + [young, as_the_window_fills] * bool(room.window)
     return room.pick(*kinds, anywhere, by_a_page)(room)
@@ -107,6 +112,7 @@ class Batches:
     all_pages: bool = False
     entries: int = 4096
     """That a row of the table has room for."""
+    spare_rows: tuple[int, ...] = (0, 1, 2)
     far: bool = False
     strided: bool = False
 
@@ -157,7 +163,7 @@ class _Draw:
             has_starts=has_starts,
             padding=pick(*of.padding) if self.pads else "cleared",
             shuffled=not limits.goes_by_request(self.target) and pick(False, True, True),
-            spare_rows=pick(0, 1, 2),
+            spare_rows=pick(*of.spare_rows),
             strided=of.strided,
             first_page=_FAR_SLOT // page_size if of.far else 1,
             seed=room.below(256),
@@ -230,6 +236,7 @@ def examples(*listed: SlotsCase) -> Callable[[Scope], Iterator[SlotsCase]]:
 
 _SEVERAL = Batches(requests=(2, 3, 5, 12), cpu_requests=(2, 3))
 _CHANGING = replace(_SEVERAL, steps=(3, 2), queries=(1, 2, 6), padding=("cleared", "stale"))
+_TO_THE_TABLES_END = Batches(filling_its_row, requests=(1,), cpu_requests=(1,), spare_rows=(0,))
 
 STANDARD_CASES = {
     "strides": Cases(
@@ -243,4 +250,5 @@ STANDARD_CASES = {
     "graph-replay": Cases(_CHANGING, weight=0.5),
     "reused-buffers": Cases(_CHANGING, weight=0.5),
     "result-form": Cases(Batches(queries=(2,)), weight=0.25),
+    "bounds": Cases(Borrowed(fenced, _TO_THE_TABLES_END), weight=0.75),
 }
