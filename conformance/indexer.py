@@ -60,7 +60,7 @@ STANDARD = standard_clauses(
         "repeatable": Cases(Batches(choices=_ORDINARY), weight=0.125),
         "replay-bits": Cases(replace(_CHANGING, steps=(2,), choices=_ORDINARY), weight=0.125),
         "independent-rows": Cases(
-            Batches(requests=(2, 3), per_request=(1,), steps=(2,), choices=_ORDINARY), weight=0.25
+            Batches(requests=(2, 3), per_request=(1,), steps=(2,), choices=_ORDINARY), weight=0.375
         ),
         "reused-buffers": Cases(replace(_CHANGING, steps=(3,), dummy_first=False), weight=0.5),
         "result-form": Cases(Batches(short, short, requests=(2, 1)), weight=0.125),
@@ -263,6 +263,7 @@ drafts = rule(
     ),
     pinned=examples({"requests": 1, "steps": ((8,),), "per_request": 4}),
     needs=[rows_over(1)],
+    weight=1.5,
 )
 
 odd_drafts = rule(

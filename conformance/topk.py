@@ -95,7 +95,7 @@ plateaus = rule(
         Example(512, [Row(4096, "both-zeros", above=100, band=3000)]),
     ),
     needs=[SELECTS],
-    weight=1.25,
+    weight=2,
 )
 
 magnitudes = rule(
@@ -104,7 +104,6 @@ magnitudes = rule(
     "Well-separated scores are told apart at each size between the tiny and the huge.",
     cases=Batches(rows.of_any_size),
     needs=[SELECTS],
-    weight=0.625,
 )
 
 masked_scores = rule(
@@ -193,6 +192,7 @@ short_rows = rule(
         any_junk=True,
     ),
     pinned=examples(Example(512, [Row(4096), Row(5)], Layout(min_width=131072))),
+    weight=2,
 )
 
 zero_length = rule(

@@ -248,7 +248,7 @@ STANDARD_CASES = {
     "leaves-inputs": Cases(Batches(padding=("stale",)), weight=0.25),
     "current-stream": Cases(Batches(anywhere), weight=0.1),
     "graph-replay": Cases(_CHANGING, weight=0.5),
-    "reused-buffers": Cases(_CHANGING, weight=0.5),
+    "reused-buffers": Cases(_CHANGING, weight=0.75),
     "result-form": Cases(Batches(queries=(2,)), weight=0.25),
     "bounds": Cases(Borrowed(fenced, _TO_THE_TABLES_END), weight=0.75),
 }
