@@ -130,8 +130,9 @@ def _first_to_fix() -> Iterator[tuple[str, ...]]:
             version, known = path.stem.partition("-")[2], read_known(path)
             for row in (row for row in read_rows() if row.release == f"{engine} {version}"):
                 for clause in row.broken:
-                    cause = (f"{name} {version}", known[row.target, clause].reason)
-                    causes[(row.target not in defaults, *cause)].append((row.target, clause))
+                    reason = known[row.target, clause].reason
+                    cause = (row.target not in defaults, f"{name} {version}", reason)
+                    causes[cause].append((row.target, clause))
     for cause in sorted(causes, key=lambda cause: cause[0]):
         targets, clauses = (dict.fromkeys(names) for names in zip(*causes[cause], strict=True))
         yield (

@@ -91,7 +91,7 @@ def test_rows_that_are_far_apart_cost_little_and_are_guarded():
     buffer.tensor[16] = 1
     buffer.check()
     buffer.tensor.as_strided((17, 11), (2**28, 1))[16, 10] = 1
-    with pytest.raises(Violation, match="element 1 past the end of x"):
+    with pytest.raises(Violation, match=r"the gap after x\[16, 9\]"):
         buffer.check()
 
 

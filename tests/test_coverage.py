@@ -83,7 +83,7 @@ def test_a_run_on_an_engine_gives_its_coverage(repo):
     run = repo.run("--dsv4-target=sglang/v2", "-k", "exact-set")
     run.stdout.fnmatch_lines(
         [
-            "sglang * on any platform*: 0 of * default kernels checked; not checked: *",
+            "sglang * on any platform*: 0 of * default kernels checked; not checked:*",
             "  no clause ran on sglang/v2 (default)",
         ]
     )

@@ -73,7 +73,7 @@ def generator(out):
         (type("Idle", (), {}), {}, "needs a __call__"),
         (generator, {}, "plain function or a class"),
         (None, {"max_row": 3}, "unknown keyword 'max_row'.*valid: alignment, capturable"),
-        (None, {"devices": ("gpu",)}, "unknown value of devices 'gpu'; valid: cpu, cuda"),
+        (None, {"devices": ("gpu",)}, "devices must be a device type of torch's.*got 'gpu'"),
         (None, {"dtypes": torch.float16}, "valid: float32, bfloat16"),
         (None, {"k": "512"}, "k must be a whole number, got '512'"),
         (None, {"k": ()}, "each k must be 1 to 8192"),

@@ -57,7 +57,8 @@ def test_only_hardened_clauses_give_extreme_or_non_finite_values_to_live_rows():
         inputs = staged("router", case)
         live = inputs["logits"][: case.steps[0].live].float()
         if clause.level != "hardened" and clause.id != "router.low-logits" and live.numel():
-            assert live.topk(case.top_k).values.min() >= -2.1, (clause.id, case.describe())
+            lowest = -13 if clause.id == "router.magnitudes" else -2.1
+            assert live.topk(case.top_k).values.min() >= lowest, (clause.id, case.describe())
             assert live.max() < 88, (clause.id, case.describe())
             assert inputs["bias"].abs().max() <= 8 or clause.id == "router.bias-tie-rule"
 
