@@ -96,9 +96,8 @@ class Trial(Generic[CaseType, Result]):
         changing = [name for name, each in guarded if each.scratch or each.writable is not False]
         self._publish(list(self.buffers.roles))
         with self.subject.running():
-            producers.delay_stream(
-                self.subject.device
-            )  # so that the host is ahead, and each burst meets its call
+            # So that the host is ahead, and each burst meets its call.
+            producers.delay_stream(self.subject.device)
             for number in range(self.conditions.calls):
                 self._publish(changing)
                 self._target.plan(inputs)

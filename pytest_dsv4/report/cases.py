@@ -17,7 +17,7 @@ from pytest_dsv4.report import storage
 from pytest_dsv4.report.results import Result
 
 CASE_FORMAT = 4
-"""Formats 1 and 2 are the same, with fewer fields in a case."""
+"""Formats 1 to 3 are the same, with fewer fields in a case."""
 MAX_CASE_BYTES = 2**20
 
 

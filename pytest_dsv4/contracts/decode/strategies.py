@@ -22,7 +22,7 @@ from pytest_dsv4.contracts.topk.cases import Row
 from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
 from pytest_dsv4.core.clauses import Need, Scope
 
-_TOKENS = {"cpu": 4, "gpu": 48}
+_CPU_TOKENS, _GPU_TOKENS = 4, 48
 
 
 def _shared_k(scope: Scope) -> list[int]:
@@ -80,7 +80,7 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
         producing,
         steps,
         most,
-        _TOKENS["gpu" if scope.on_gpu else "cpu"],
+        _GPU_TOKENS if scope.on_gpu else _CPU_TOKENS,
         (longest,),
         least_slots,
         drawing.pick(255, 255, 1),

@@ -32,7 +32,7 @@ from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
 
-_TOKENS = {"cpu": 4, "gpu": 48}
+_CPU_TOKENS, _GPU_TOKENS = 4, 48
 
 Pages = tuple[FormatName, int]
 """A format, and a page size."""
@@ -124,7 +124,7 @@ def _draw_case(drawing: Drawing, scope: Scope, steps: Steps, least_slots: int) -
         replace(scope, target=stages.metadata),
         steps,
         min(most_rows(topk), stages.most_tokens),
-        _TOKENS["gpu" if scope.on_gpu else "cpu"],
+        _GPU_TOKENS if scope.on_gpu else _CPU_TOKENS,
         (longest,),
         least_slots,
         pick(255, 255, 1),

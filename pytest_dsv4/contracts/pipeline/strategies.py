@@ -18,7 +18,7 @@ from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_w
 from pytest_dsv4.core.clauses import Scope
 from pytest_dsv4.core.targets import Target
 
-_TOKENS = {"cpu": 16, "gpu": MAX_RECIPES}
+_CPU_TOKENS, _GPU_TOKENS = 16, MAX_RECIPES
 
 CHANGING_PADDING = then(batches.filled, batches.padded, batches.padded, batches.filled)
 
@@ -69,7 +69,7 @@ def _draw_case(drawing: Drawing, scope: Scope) -> PipelineCase:
     widest = min(most_width(consumer), 262144 if scope.on_gpu else 5000)
     sizes = (
         most_rows(consumer),
-        _TOKENS["gpu" if scope.on_gpu else "cpu"],
+        _GPU_TOKENS if scope.on_gpu else _CPU_TOKENS,
         (min(5000, widest), widest),
     )
     metadata = draw_batches(drawing, producer, CHANGING_PADDING, *sizes)

@@ -16,7 +16,7 @@ from pytest_dsv4.contracts.store import limits as storing
 from pytest_dsv4.contracts.store.strategies import ordinary_case
 from pytest_dsv4.core.clauses import Scope
 
-_TOKENS = {"cpu": (2, 3), "gpu": (2, 17, 64, 131)}
+_CPU_TOKENS, _GPU_TOKENS = (2, 3), (2, 17, 64, 131)
 
 
 def _formats(scope: Scope) -> list[FormatName]:
@@ -46,7 +46,7 @@ def trips(scope: Scope) -> st.SearchStrategy[RoundtripCase]:
             scope,
             format,
             size,
-            drawing.pick(*_TOKENS["gpu" if scope.on_gpu else "cpu"]),
+            drawing.pick(*(_GPU_TOKENS if scope.on_gpu else _CPU_TOKENS)),
             drawing.below(256),
         )
 
