@@ -133,3 +133,42 @@ def test_a_remembered_type_is_the_one_that_triton_would_build(attempt):
             assert tensor.handle is handle
     with pytest.raises(ValueError, match="power of 2"):
         tl.block_type(tl.int32, [3])
+
+
+@pytest.mark.parametrize("dtype", [torch.uint8, torch.bfloat16, torch.float32, torch.int64])
+@pytest.mark.parametrize("wanted", [0, 700, 1024])
+@pytest.mark.parametrize("other", [None, 7])
+def test_a_large_load_reads_only_what_its_mask_wants(dtype, wanted, other):
+    @triton.jit
+    def kernel(source, places, out, wanted, OTHER: tl.constexpr):
+        at = tl.arange(0, 32)[:, None] * 32 + tl.arange(0, 32)
+        tl.store(out + at, tl.load(source + tl.load(places + at), at < wanted, OTHER))
+
+    source, out = (torch.arange(1024) % 251).to(dtype), torch.ones(1024, dtype=dtype)
+    places = torch.randperm(1024, generator=torch.Generator().manual_seed(0))
+    expected = torch.cat((source[places[:wanted]], torch.full_like(out[wanted:], other or 0)))
+    places[wanted:] = 2**40  # unmapped
+    kernel[(1,)](source, places, out, wanted, other)
+    assert out.equal(expected)
+
+
+def test_a_large_load_may_be_unaligned():
+    @triton.jit
+    def kernel(source, out):
+        at = tl.arange(0, 1024)
+        tl.store(out + at, tl.load((source + 1).to(tl.pointer_type(tl.int32)) + at))
+
+    source, out = (torch.arange(4097) % 251).byte(), torch.empty(1024, dtype=torch.int32)
+    kernel[(1,)](source, out)
+    assert out.view(torch.uint8).equal(source[1:])
+
+
+def test_a_remembered_broadcast_is_of_the_new_values():
+    @triton.jit
+    def kernel(out, scale):
+        rows, columns = tl.arange(0, 4)[:, None], tl.arange(0, 8)
+        tl.store(out + rows * 8 + columns, rows * scale - (scale + columns))
+
+    for scale in (3, 5):
+        kernel[(1,)](out := torch.empty(4, 8, dtype=torch.int32), scale)
+        assert out.tolist() == [[r * scale - scale - c for c in range(8)] for r in range(4)]

@@ -109,8 +109,9 @@ def test_each_case_begins_before_the_last_one_is_judged_and_is_judged_once():
 
     Search(start, lambda: None, budget).run(drawn(lambda drawing: next(numbers)), ())
 
-    steps = [[("begun", n + 1), ("judged", n)] for n in range(19)]
-    assert events == [("begun", 0), *itertools.chain(*steps), ("judged", 19)]
+    assert [case for event, case in events if event == "begun"] == list(range(20))
+    assert [case for event, case in events if event == "judged"] == list(range(20))
+    assert all(events.index(("begun", n + 1)) < events.index(("judged", n)) for n in range(19))
 
 
 def digits(drawing):

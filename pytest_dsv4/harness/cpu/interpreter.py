@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable
 from typing import Any
 
@@ -21,6 +22,7 @@ from . import (
     arithmetic,
     bounds,
     conversions,
+    gathering,
     intrinsics,
     patching,
     reductions,
@@ -60,6 +62,8 @@ def _table() -> dict[str, dict[str, Patch]]:
             f"{syntax.GLOBAL}?": replace(syntax),
             "_implicit_cvt": wrap(arguments.by_value),
             "_get_np_dtype": type_caches.remembering_dtypes,
+            "_patch_attr": keep,
+            "_patch_builtin": replace(_patch_builtins),
             "_patch_lang": wrap(_patch_once_per_launch),
             "_patch_lang_core": wrap(_patch_core),
             "_patch_lang_tensor": wrap(_patch_tensor),
@@ -69,7 +73,7 @@ def _table() -> dict[str, dict[str, Patch]]:
             "binary_op": replace(arithmetic.binary),
             "cast_impl": replace(conversions.cast),
             "create_addptr": wrap(bounds.offset),
-            "create_masked_load": wrap(bounds.load),
+            "create_masked_load": lambda own: wrap(bounds.load)(wrap(gathering.load)(own)),
             "create_masked_store": wrap(bounds.storing(0, 2)),
             "create_atomic_cas": wrap(bounds.storing(0)),
             "create_ashr": replace(of_two(arithmetic.shifted_right)),
@@ -106,7 +110,10 @@ def _table() -> dict[str, dict[str, Patch]]:
         "triton.runtime.jit": dict.fromkeys(
             ("mangle_type", "_normalize_ty", "type_canonicalisation_dict"), keep
         ),
-        "triton.language.semantic.TritonSemantic": {"dot_scaled": replace(intrinsics.dot_scaled)},
+        "triton.language.semantic.TritonSemantic": {
+            "broadcast_impl_value": type_caches.remembering_broadcasts,
+            "dot_scaled": replace(intrinsics.dot_scaled),
+        },
         "triton.language.standard": dict.fromkeys(reductions.COMBINERS, keep),
         "triton.language.core.block_type": {"__init__": type_caches.remembering_blocks},
         "triton.language.core.tensor": {"__init__": type_caches.remembering_shapes},
@@ -154,6 +161,18 @@ def _patch_once_per_launch(original: Callable[..., Any], function: Any) -> Any:
             return interpreter._LangPatchScope()
         _patched.add(id(function.__globals__))
     return original(function)
+
+
+def _patch_builtins(owner: Any, builder: Any, scope: Any) -> None:
+    for name in _builtins_of(owner):
+        if tl.core.is_builtin(member := getattr(owner, name)):  # or it is patched already
+            interpreter._patch_attr(owner, name, member, builder, scope)
+
+
+@functools.cache
+def _builtins_of(owner: Any) -> list[str]:
+    """Triton's own searches the whole module at each launch."""
+    return [name for name, _ in inspect.getmembers(owner, tl.core.is_builtin)]
 
 
 def _next_program(original: Callable[..., Any], *args: Any) -> Any:

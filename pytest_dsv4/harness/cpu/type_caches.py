@@ -10,6 +10,7 @@ from collections.abc import Callable
 from typing import Any
 
 from triton.language import core
+from triton.runtime.interpreter import InterpreterBuilder
 
 _BLOCK_ATTRIBUTES = {"element_ty", "shape", "numel", "name"}
 _TENSOR_ATTRIBUTES = {"handle", "shape", "numel", "type", "dtype"}
@@ -55,3 +56,30 @@ def remembering_shapes(original: Callable[..., None]) -> Callable[..., None]:
             known[type.name] = {"shape": self.shape, "numel": self.numel}
 
     return initialise
+
+
+def remembering_broadcasts(original: Callable[..., Any]) -> Callable[..., Any]:
+    known: dict[tuple[str, str], list[tuple[Any, Any] | None]] = {}
+
+    def broadcast(semantic: Any, *pair: Any) -> Any:
+        key, builder = (pair[0].type.name, pair[1].type.name), semantic.builder
+        if not isinstance(builder, InterpreterBuilder):
+            return original(semantic, *pair)
+        if key not in known:
+            known[key] = [
+                None if made is given else (made.type, made.type.to_ir(builder))
+                for given, made in zip(pair, original(semantic, *pair), strict=True)
+            ]
+        left, right = known[key]
+        return _widened(builder, pair[0], left), _widened(builder, pair[1], right)
+
+    return broadcast
+
+
+def _widened(builder: Any, value: Any, to: tuple[Any, Any] | None) -> Any:
+    if to is None:
+        return value
+    type, ir_type = to
+    if value.type.is_block():
+        return core.tensor(builder.create_broadcast(value.handle, ir_type.shape), type)
+    return core.tensor(builder.create_splat(ir_type, value.handle), type)

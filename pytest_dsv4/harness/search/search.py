@@ -19,7 +19,7 @@ from pytest_dsv4.harness.search import generating
 _RACE_TRIES = 6
 _MOST_WORKERS_LOST = 10  # to violations that are excused
 _LEAST_HANG_SECONDS = 1.0
-_IN_FLIGHT = 2  # so that the worker never waits for its next case
+_IN_FLIGHT = 8  # so that the worker never waits, even for a case that is slow to draw
 
 
 @dataclass(frozen=True)
