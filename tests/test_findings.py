@@ -87,7 +87,7 @@ def test_the_shipped_entries_are_of_that_release_or_the_nearest_earlier(installe
     assert {entry.shipped_for for entry in shipped.entries.values()} == {surveyed} - {None}
     (note,) = shipped.notes
     assert (surveyed or "none for vllm 0.20.0") in note
-    assert ("nearest" in note) == (installed not in ("0.35.0", "0.20.0"))
+    assert ("not surveyed" in note) == (installed not in ("0.35.0", "0.20.0"))
 
 
 def test_compare_leaves_out_what_one_side_did_not_run():

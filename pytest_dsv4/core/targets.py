@@ -18,8 +18,14 @@ Device = str
 Serves = Literal["default", "fallback", "other-model"]
 K = TypeVar("K", bound="Keywords")
 
+ADAPTERS = "pytest_dsv4.adapters"
 UNTAGGED = Version("0.2")
 """An engine's build with no tag in sight gets a number below this, such as 0.0.0 or 0.1.dev1."""
+
+
+def is_in_an_adapter(module: str) -> bool:
+    """Of the built-in ones."""
+    return module.startswith(f"{ADAPTERS}.")
 
 
 def require_device(what: str, name: str) -> None:

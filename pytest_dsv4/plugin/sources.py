@@ -10,12 +10,11 @@ from pathlib import Path
 from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.core.contracts import CONTROLS, REFERENCES
 from pytest_dsv4.core.errors import BadInput, NoSuchModule, unknown
-from pytest_dsv4.core.targets import Target
+from pytest_dsv4.core.targets import ADAPTERS, Target
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.process.messages import Declared
 from pytest_dsv4.harness.process.worker import Executor
 
-_ADAPTERS = "pytest_dsv4.adapters"
 _OURS = {
     "reference": REFERENCES,
     "controls": CONTROLS,
@@ -38,7 +37,7 @@ class Request:
 
 
 def engines() -> list[str]:
-    folders = importlib.import_module(_ADAPTERS).__path__
+    folders = importlib.import_module(ADAPTERS).__path__
     return sorted(module.name for module in pkgutil.iter_modules(folders) if module.ispkg)
 
 
@@ -96,7 +95,7 @@ class Finder:
         family, _, name = text.partition("/")
         if family not in _OURS and not is_installed(family):
             raise BadInput(f"the target {text} needs {family}, which is not installed")
-        declared = self._discover(_OURS.get(family, f"{_ADAPTERS}.{family}"))
+        declared = self._discover(_OURS.get(family, f"{ADAPTERS}.{family}"))
         targets = [target for target in declared if target.name.startswith(f"{family}/")]
         return named(targets, text) if name else targets
 

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from packaging.version import InvalidVersion, Version
 
-from pytest_dsv4.core.targets import UNTAGGED, Target
+from pytest_dsv4.core.targets import UNTAGGED, Target, is_in_an_adapter
 from pytest_dsv4.report.known import KnownFailures, read_known
 
 _FOLDER = Path(__file__).parents[1] / "known"
@@ -25,14 +25,14 @@ class Shipped:
 def shipped_for(targets: Iterable[Target]) -> Shipped:
     entries: KnownFailures = {}
     notes = []
-    own = (t for t in targets if t.source.startswith("pytest_dsv4.adapters.") and not t.stages)
+    own = (t for t in targets if is_in_an_adapter(t.source) and not t.stages)
     for release in dict.fromkeys(filter(None, (target.keywords.version for target in own))):
         if path := _file_for(release):
             surveyed = path.stem.replace("-", " ", 1)
             for key, entry in read_known(path).items():
                 entries[key] = dataclasses.replace(entry, shipped_for=surveyed)
-            nearest = f", the nearest surveyed release before {release}" * (surveyed != release)
-            notes.append(f"shipped known failures: those of {surveyed}{nearest}")
+            in_place = f", in place of {release}, which was not surveyed" * (surveyed != release)
+            notes.append(f"shipped known failures: those of {surveyed}{in_place}")
         else:
             notes.append(f"shipped known failures: none for {release}, or for an earlier release")
     return Shipped(entries, tuple(notes))

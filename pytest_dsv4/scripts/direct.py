@@ -11,7 +11,7 @@ from pytest_dsv4.contracts import dumps
 from pytest_dsv4.contracts.buffers import bytes_of
 from pytest_dsv4.contracts.kernel import find_kernel
 from pytest_dsv4.core.clauses import find_clause
-from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.core.targets import Device, Target, is_in_an_adapter
 from pytest_dsv4.harness.process import loading
 from pytest_dsv4.harness.run.subject import Subject
 from pytest_dsv4.report.results import Result
@@ -52,7 +52,7 @@ def _write(
 ) -> Parts:
     kernel, is_adapter = (
         find_kernel(target.contract),
-        target.source.startswith("pytest_dsv4.adapters."),
+        is_in_an_adapter(target.source),
     )
     case = dumps.expanded(kernel, case, target) if kernel else case
     # An adapter that a function made depends on that function's variables.

@@ -14,6 +14,7 @@ from pytest_dsv4.adapters import lookup
 from pytest_dsv4.adapters.vllm import library
 from pytest_dsv4.core.declaring import declaration
 from pytest_dsv4.core.errors import AdapterError
+from pytest_dsv4.core.targets import is_in_an_adapter
 from pytest_dsv4.scripts.source import NotPlain, definition_of, lines_of, names_read_by
 
 # For each way in which adapters reach an engine: the import and the expression that it comes to.
@@ -46,7 +47,7 @@ class Glue:
 
     def _provide(self, name: str, value: Any) -> None:
         home = value.__name__ if inspect.ismodule(value) else getattr(value, "__module__", "")
-        if home.startswith("pytest_dsv4.adapters.") and hasattr(value, "__qualname__"):
+        if is_in_an_adapter(home) and hasattr(value, "__qualname__"):
             self._copy(value)
         elif (
             home.startswith("pytest_dsv4") or getattr(value, "__name__", "").split(".")[-1] != name

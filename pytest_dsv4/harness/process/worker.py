@@ -19,7 +19,7 @@ from typing import Any, Protocol
 from pytest_dsv4.core.clauses import find_clause
 from pytest_dsv4.core.contracts import Case, find_contract
 from pytest_dsv4.core.errors import BadInput, Kind
-from pytest_dsv4.core.targets import Device, Target
+from pytest_dsv4.core.targets import Device, Target, is_in_an_adapter
 from pytest_dsv4.core.verdicts import Pending, Verdict
 from pytest_dsv4.harness.process import helpers
 from pytest_dsv4.harness.process.deadline import Clock
@@ -28,7 +28,7 @@ from pytest_dsv4.harness.process.messages import DUMP_STACK, Declared, Hardware,
 from pytest_dsv4.harness.run.activity import Activity
 
 _POLL_SECONDS = 0.1
-_MOST_BYTES_AHEAD = 2**15  # a hung worker reads nothing, and a full pipe would block this process
+_MOST_BYTES_AHEAD = 2**14  # a hung worker reads nothing, and a full pipe would block this process
 _VISIBLE_DEVICES = {
     "cuda": "CUDA_VISIBLE_DEVICES",
     "xpu": "ZE_AFFINITY_MASK",
@@ -92,6 +92,7 @@ class Worker:
         self._server: ForkServer | None = None
         self._shares_libraries = True
         self._shares_an_engine: bool | None = None
+        """Never for a user's file, which may set the path before it imports an engine."""
         self._child: Child | None = None
         self._owner: object = None
         """What the child serves."""
@@ -105,7 +106,7 @@ class Worker:
         return hardware
 
     def discover(self, source: str) -> Declared:
-        self._shares_an_engine = _is_an_adapter(source)
+        self._shares_an_engine = is_in_an_adapter(source)
         declared: Declared = self._ask_afresh(f"importing {source}", "discover", source)
         return declared
 
@@ -126,7 +127,7 @@ class Worker:
         Take verdicts in the order of starting. To pass one over abandons its case.
         """
         surroundings = find_contract(target.contract).surroundings
-        self._shares_an_engine = _is_an_adapter(target.source) and not surroundings
+        self._shares_an_engine = is_in_an_adapter(target.source) and not surroundings
         if not self._check or self._check[0] != (target, clause):
             owner = (target, clause if surroundings else None)
             if owner != self._owner or any(each.sent for each in self._queue):
@@ -290,11 +291,6 @@ class Worker:
         output = child.log.tail(lines=60)
         self._kill()
         return _without_harness_frames(output)
-
-
-def _is_an_adapter(source: str) -> bool:
-    """A user's own file may set the path or the environment before it imports an engine."""
-    return source.startswith("pytest_dsv4.adapters.")
 
 
 def _without_harness_frames(output: str, frames: int = 8) -> str:
