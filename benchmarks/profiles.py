@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-import sys
-import tempfile
 from collections import Counter
+from pathlib import Path
+
+import triton
 
 from benchmarks.runs import REFERENCE, Options, Run, run_suite
 from benchmarks.tables import print_table
@@ -20,26 +21,23 @@ _UNDER_CONDITIONS = (
 
 
 def measure(options: Options) -> None:
-    # On a GPU the figure is for one process, and the first run fills the compile cache.
     on_gpu = options.device == "cuda"
     processes = 1 if on_gpu else options.processes
-    profiles = {"ci, cold cache": "ci", "ci": "ci"} if on_gpu else {"ci": "ci", "smoke": "smoke"}
     runs: dict[str, Run] = {}
-    with tempfile.TemporaryDirectory() as cache:
-        for label, profile in profiles.items():
-            runs[label] = run_suite(
-                options,
-                *(REFERENCE, f"--dsv4-profile={profile}"),
-                processes=processes,
-                environment={"TRITON_CACHE_DIR": cache},
-            ).passed()
-            print(f"{label}: {runs[label].seconds:.0f} s", file=sys.stderr)
-    print_table(
-        ("Profile", "Processes", "Cases", "Seconds"),
-        ([label, processes, run.cases, run.seconds] for label, run in runs.items()),
-    )
-    for profile in dict.fromkeys(profiles.values()):
-        _print_shares(profile, runs[profile])
+    rows = []
+    for profile in ("ci",) if on_gpu else ("ci", "smoke"):
+        cached = _cached_kernels()
+        run = run_suite(options, REFERENCE, f"--dsv4-profile={profile}", processes=processes)
+        runs[profile] = run.passed()
+        rows.append([profile, processes, run.cases, run.seconds, _cached_kernels() - cached])
+    print_table(("Profile", "Processes", "Cases", "Seconds", "Kernels compiled"), rows)
+    for profile, run in runs.items():
+        _print_shares(profile, run)
+
+
+def _cached_kernels() -> int:
+    """A run that adds none had a warm cache."""
+    return len(list(Path(triton.knobs.cache.dir).glob("*/*.cubin")))
 
 
 def _print_shares(profile: str, run: Run) -> None:
