@@ -100,7 +100,7 @@ def pages() -> dict[str, str]:
     alike: dict[tuple[str, ...], list[Row]] = defaultdict(list)
     for row in read_rows():
         engine, version = row.release.split()
-        hardware = "H100" if "H100" in row.hardware else row.hardware
+        hardware = row.hardware.split()[1] if row.hardware.startswith("NVIDIA") else row.hardware
         verdicts = _listed(row.broken), _listed(row.hardened)
         shown = (f"{_ENGINES[engine]} {version}", hardware, row.profile, *verdicts)
         alike[shown].append(row)

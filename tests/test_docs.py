@@ -60,7 +60,7 @@ def violations(rows):
 def test_a_shipped_known_file_holds_the_violations_in_the_table_and_no_other(path):
     rows = [row for row in verdicts.read_rows() if row.release == path.stem.replace("-", " ", 1)]
     known = {(*key, kind) for key, entry in read_known(path).items() for kind in entry.kinds}
-    assert len({row.hardware for row in rows}) == 2
+    assert {row.hardware.endswith("CPU") for row in rows} == {True, False}
     # The table has the first kind seen, and an access out of bounds shows in several ways.
     out_of_range = ("topk.negative-length", "topk.length-past-stride", "topk.length-past-bound")
     out_of_range += ("gather.huge-workspace", "gather.unsigned-offsets")
