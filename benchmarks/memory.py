@@ -37,7 +37,7 @@ class _Samples:
             for process in (root, *root.children(recursive=True)):
                 is_worker = "harness.process.server" in " ".join(process.cmdline())
                 host = {"worker" if is_worker else "pytest": process.memory_info().rss // _MIB}
-                now |= Counter(host, GPU=on_gpu.get(process.pid, 0))
+                now |= Counter({**host, "GPU": on_gpu.get(process.pid, 0)})
             for where, size in now.items():
                 self.held[where].append(size)
 
