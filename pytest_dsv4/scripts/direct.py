@@ -50,10 +50,7 @@ def write(
 def _write(
     device: Device, target: Target, case: Any, result: Result, folders: Sequence[str]
 ) -> Parts:
-    kernel, is_adapter = (
-        find_kernel(target.contract),
-        is_in_an_adapter(target.source),
-    )
+    kernel, is_adapter = find_kernel(target.contract), is_in_an_adapter(target.source)
     case = dumps.expanded(kernel, case, target) if kernel else case
     # An adapter that a function made depends on that function's variables.
     if device not in ("cpu", "cuda") and result.kind in ("crash", "exception"):  # told by its words

@@ -32,7 +32,7 @@ from . import (
 )
 from .arithmetic import keeping_nan, larger, of_one, of_two, smaller
 from .errors import CannotRepair
-from .patching import Patch, keep, replace, wrap
+from .patching import Patch, in_turn, keep, replace, wrap
 
 launches = 0
 """How many kernels this process has interpreted."""
@@ -73,13 +73,11 @@ def _table() -> dict[str, dict[str, Patch]]:
             "binary_op": replace(arithmetic.binary),
             "cast_impl": replace(conversions.cast),
             "create_addptr": wrap(bounds.offset),
-            "create_masked_load": lambda own: wrap(bounds.load)(wrap(gathering.load)(own)),
+            "create_masked_load": in_turn(wrap(gathering.load), wrap(bounds.load)),
             "create_masked_store": wrap(bounds.storing(0, 2)),
             "create_atomic_cas": wrap(bounds.storing(0)),
             "create_ashr": replace(of_two(arithmetic.shifted_right)),
-            "create_atomic_rmw": lambda own: wrap(bounds.storing(1, 3))(
-                wrap(reductions.atomic)(own)
-            ),
+            "create_atomic_rmw": in_turn(wrap(reductions.atomic), wrap(bounds.storing(1, 3))),
             "create_clampf": replace(arithmetic.clamp),
             "create_dot": replace(arithmetic.dot),
             "create_fma": replace(arithmetic.fma),

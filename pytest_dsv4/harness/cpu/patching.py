@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import pkgutil
 from collections.abc import Callable, Mapping
 from typing import Any
@@ -16,6 +17,11 @@ Patch = Callable[[Any], Any]
 
 def wrap(wrapper: Callable[..., Any]) -> Patch:
     return lambda original: lambda *args, **kwargs: wrapper(original, *args, **kwargs)
+
+
+def in_turn(*patches: Patch) -> Patch:
+    """Each is given what the one before it made, so the last is outermost."""
+    return lambda original: functools.reduce(lambda made, patch: patch(made), patches, original)
 
 
 def replace(replacement: object) -> Patch:
