@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import os
 import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -68,21 +67,17 @@ def run_suite(
     *arguments: str,
     seed: int | None = None,
     processes: int = 1,
-    environment: Mapping[str, str] | None = None,
     watch: Callable[[int], None] | None = None,
     checkout: Path | None = None,
 ) -> Run:
     """`watch` is called with pytest's process id, again and again while it runs."""
-    variables = {**os.environ, **(environment or {})}
     with tempfile.TemporaryDirectory() as folder:
         log = Path(folder, "output.txt")
         command = suite_command(options, f"--dsv4-report={folder}", *arguments, seed=seed)
         command += [f"--numprocesses={processes}", "--dist=worksteal"] * (processes > 1)
         started = time.perf_counter()
         with log.open("w") as output:
-            process = subprocess.Popen(
-                command, cwd=checkout, env=variables, stdout=output, stderr=output
-            )
+            process = subprocess.Popen(command, cwd=checkout, stdout=output, stderr=output)
             while watch and process.poll() is None:
                 watch(process.pid)
                 time.sleep(_WATCH_SECONDS)

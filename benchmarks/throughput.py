@@ -24,8 +24,8 @@ def measure(options: Options) -> None:
 
 def _checks(options: Options, checkout: Path | None) -> dict[str, Result]:
     """Those that pass, less the first, in whose time the target loads."""
-    arguments = [f"--dsv4-target={options.target or 'reference/persistent'}", "-m", "required"]
-    arguments.append("--dsv4-shrink-time=0")
+    target = options.target or "reference/persistent"
+    arguments = (f"--dsv4-target={target}", "-m", "required", "--dsv4-shrink-time=0")
     if options.device == "cuda":  # compiles the target's kernels, and the harness's
         run_suite(options, *arguments, "--dsv4-profile=smoke", checkout=checkout)
     results = run_suite(options, *arguments, checkout=checkout).results
