@@ -109,9 +109,9 @@ def test_each_case_begins_before_the_last_one_is_judged_and_is_judged_once():
 
     Search(start, lambda: None, budget).run(drawn(lambda drawing: next(numbers)), ())
 
-    assert [case for event, case in events if event == "begun"] == list(range(20))
-    assert [case for event, case in events if event == "judged"] == list(range(20))
-    assert all(events.index(("begun", n + 1)) < events.index(("judged", n)) for n in range(19))
+    first, last = [("begun", n) for n in range(7)], [("judged", n) for n in range(13, 20)]
+    steps = [[("begun", n + 7), ("judged", n)] for n in range(13)]
+    assert events == [*first, *itertools.chain(*steps), *last]
 
 
 def digits(drawing):
