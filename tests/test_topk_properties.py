@@ -65,10 +65,11 @@ def test_every_pinned_example_fits_a_target_with_no_limits():
     scope = Scope(everything(), "cuda", "ci")
     counts = {name: len(list(clause.pinned(scope))) for name, clause in CLAUSES.items()}
     without = {name.removeprefix("topk.") for name, count in counts.items() if not count}
-    standard = {"bounds", "own-memory", "under-load", "magnitudes"}
+    standard = {"bounds", "own-memory", "magnitudes"}
     assert without == {"huge-offsets", "unsigned-offsets", *standard}
     assert counts["topk.close-scores"] == 6
     assert counts["topk.long-short-long"] == 5
+    assert counts["topk.under-load"] == 3
 
 
 def test_huge_offsets_pass_two_to_the_31():

@@ -14,6 +14,7 @@ from topk_judge import UNWRITTEN, Judge
 
 DEVICE = "cuda" if torch.cuda.is_available() else "cpu"
 os.environ["TRITON_INTERPRET"] = str(int(DEVICE == "cpu"))
+OUTSIDE = 2.0**100  # what lies around the scores
 RACE_SECONDS = 30
 RACE_SLOTS = 2**22  # results that are judged at a time
 
@@ -41,9 +42,9 @@ class Step:
         self.page_size, self.pages = case.get("page_size", 0), None
         if self.page_size:  # the extra row makes an overrun show as a result, not as a crash
             self.pages = torch.nn.functional.pad(step["page_table"], (0, 0, 0, 1)).to(DEVICE)[:-1]
-        memory = step["scores"].new_full((self.rows + 1, case["stride"]), 1e30, device=DEVICE)
+        memory = step["scores"].new_full((self.rows + 1, case["stride"]), OUTSIDE, device=DEVICE)
         memory[:-1, : case["width"]] = step["scores"]
-        self.scores = memory[:-1, : case["width"]]
+        self.scores, self.after_scores = memory[:-1, : case["width"]], memory[-1]
         starts = step["row_starts"].tolist() if "row_starts" in step else [0] * self.rows
         counts = self.lengths.clamp(0, min(case["stride"], self.bound)).tolist()
         windows = [memory[row, starts[row] :][:count] for row, count in enumerate(counts)]
@@ -56,6 +57,8 @@ class Step:
             getattr(self, f"call_{self.engine}")(out)
         if (slots[:, [0, -1]] != UNWRITTEN).any():  # also reports a launch that failed unchecked
             return "wrote outside out"
+        if (self.after_scores != OUTSIDE).any():
+            return "wrote past scores"
         return self.judge and self.judge.fault(slots[:, 1:-1])
 
     def call_vllm(self, out):

@@ -1,4 +1,4 @@
-"""FlashInfer 0.6.18's group barrier, on two cases that the suite fails only now and then."""
+"""FlashInfer's two races, by direct calls: 0.6.18's group barrier, and the one left in 0.7.8."""
 
 import json
 from pathlib import Path
@@ -35,3 +35,11 @@ CASES = {
 def test_direct_calls(release, version, races, target):
     (seen,) = release(f"flashinfer-{version}").opinions(target, CASES[target]).values()
     assert bool(seen) == races, seen
+
+
+@pytest.mark.parametrize("target", ["flashinfer/ragged", "flashinfer/varlen"])
+def test_a_block_loads_its_next_row_too_early(release, target):
+    tied = {"length": WIDTH, "scores": "plateau", "band": 513, "place": "tile-edges"}
+    case = {**RAGGED, "k": 512, "steps": [[tied] * 64 + [{"length": WIDTH}] * 64]}
+    (seen,) = release("flashinfer-0.7.8").opinions(target, {"topk.under-load": case}).values()
+    assert seen

@@ -76,6 +76,19 @@ def test_vllm_persistent_clamps_lengths_up_to_32_rows(release, name):
 
 
 @pytest.mark.gpu
+@pytest.mark.parametrize("target", ["sglang/v2", "sglang/v2-prefill", "sglang/v2-prefill-raw"])
+def test_sglang_writes_past_the_scores_only_for_a_length_past_the_stride(release, target):
+    shape = {"k": 512, **dict.fromkeys(("width", "stride", "max_seq_len"), 65536)}
+    shape["page_size"] = 0 if target.endswith("raw") else 16
+    lengths = {"topk.length-past-stride": 65543, "topk.exact-set": 65535}
+    cases = {name: {**shape, "steps": [[{"length": n}] * 2]} for name, n in lengths.items()}
+    assert list(release("sglang-1.0.1").opinions(target, cases).values()) == [
+        "wrote past scores",
+        None,
+    ]
+
+
+@pytest.mark.gpu
 @pytest.mark.parametrize("name", ["vllm-0.27.1", "vllm-0.28.0", "vllm-0.35.0"])
 def test_vllm_ties_differ(release, name):
     results = release(name).verdicts(

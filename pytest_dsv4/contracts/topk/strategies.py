@@ -20,6 +20,7 @@ from pytest_dsv4.contracts.topk.layout import Layout, lay_out, most_rows, most_w
 from pytest_dsv4.contracts.topk.limits import limits_of, page_sizes, refusal, widest_of
 from pytest_dsv4.contracts.topk.rows import Room, RowKind
 from pytest_dsv4.core.clauses import Scope
+from pytest_dsv4.core.conditions import Conditions
 
 # Either side of the batch sizes at which kernels change path.
 _GPU_ROWS = (1, 2, 3, 4, 6, 8, 9, 16, 17, 24, 32, 33, 48, 64, 65, 100, 128)
@@ -262,6 +263,18 @@ def _shared_rows(scope: Scope) -> st.SearchStrategy[TopkCase]:
     return drawn(lambda drawing: drawing.pick(*each).draw_case(drawing, scope))
 
 
+def _late_warps(count: int, dtype: Dtype) -> Example:
+    """The ties all fall to the first and last warp, and the others go on to a row with none."""
+    tied, untied = Row(262144, "plateau", band=513, place="tile-edges"), Row(262144)
+    loaded = Conditions(load="traffic", calls=16)
+    return Example(
+        512,
+        [tied] * (count // 2) + [untied] * (count // 2),
+        Layout(dtype),
+        adjust=lambda case: dataclasses.replace(case, conditions=loaded),
+    )
+
+
 STANDARD_CASES = {
     "strides": Cases(
         Batches(rows.long, gaps=(1, 3, 4, 130, 4099), cpu_row_counts=(2, 3)),
@@ -292,7 +305,13 @@ STANDARD_CASES = {
         pinned=examples(Example(512, [Row(4096)])),
         weight=0.25,
     ),
-    "under-load": Cases(Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")), weight=0.75),
+    "under-load": Cases(
+        Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")),
+        pinned=examples(
+            _late_warps(128, "bfloat16"), _late_warps(128, "float32"), _late_warps(32, "float32")
+        ),
+        weight=0.75,
+    ),
     "graph-replay": Cases(CHANGING, pinned=examples(SHORT_THEN_LONG)),
     "repeatable": Cases(
         Batches(one_of(rows.tied, rows.tied, rows.long)), pinned=examples(TIE_AT_RANK_K), weight=0.5
