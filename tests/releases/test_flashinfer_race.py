@@ -39,7 +39,9 @@ def test_direct_calls(release, version, races, target):
 
 @pytest.mark.parametrize("target", ["flashinfer/ragged", "flashinfer/varlen"])
 def test_a_block_loads_its_next_row_too_early(release, target):
-    tied = {"length": WIDTH, "scores": "plateau", "band": 513, "place": "tile-edges"}
-    case = {**RAGGED, "k": 512, "steps": [[tied] * 64 + [{"length": WIDTH}] * 64]}
+    width = 122_880  # from 131,072, `ragged` takes another kernel
+    tied = {"length": width, "scores": "plateau", "band": 513, "place": "tile-edges"}
+    case = {**RAGGED, **dict.fromkeys(("width", "stride", "max_seq_len"), width), "k": 512}
+    case["steps"] = [[tied] * 64 + [{"length": width}] * 64]
     (seen,) = release("flashinfer-0.7.8").opinions(target, {"topk.under-load": case}).values()
     assert seen
