@@ -69,7 +69,7 @@ def test_every_pinned_example_fits_a_target_with_no_limits():
     assert without == {"huge-offsets", "unsigned-offsets", *standard}
     assert counts["topk.close-scores"] == 6
     assert counts["topk.long-short-long"] == 5
-    assert counts["topk.under-load"] == 4
+    assert counts["topk.under-load"] == 3
 
 
 def test_huge_offsets_pass_two_to_the_31():

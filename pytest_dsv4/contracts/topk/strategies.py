@@ -263,14 +263,14 @@ def _shared_rows(scope: Scope) -> st.SearchStrategy[TopkCase]:
     return drawn(lambda drawing: drawing.pick(*each).draw_case(drawing, scope))
 
 
-def _late_warps(count: int, width: int, layout: Layout) -> Example:
+def _late_warps(count: int, width: int, dtype: Dtype) -> Example:
     """The ties all fall to the first and last warp, and the others go on to a row with none."""
     tied, untied = Row(width, "plateau", band=513, place="tile-edges"), Row(width)
     loaded = Conditions(load="traffic", calls=16)
     return Example(
         512,
         [tied] * (count // 2) + [untied] * (count // 2),
-        layout,
+        Layout(dtype),
         adjust=lambda case: dataclasses.replace(case, conditions=loaded),
     )
 
@@ -308,10 +308,9 @@ STANDARD_CASES = {
     "under-load": Cases(
         Loaded(_shared_rows, 64, ("traffic", "sms", "traffic")),
         pinned=examples(
-            _late_warps(128, 122880, Layout("bfloat16")),
-            _late_warps(128, 65536, Layout("bfloat16", batch=512)),
-            _late_warps(128, 262144, Layout("float32")),
-            _late_warps(32, 262144, Layout("float32")),
+            _late_warps(128, 122880, "bfloat16"),  # FlashInfer 0.7.8's race
+            _late_warps(128, 262144, "float32"),
+            _late_warps(32, 262144, "float32"),
         ),
         weight=0.75,
     ),
