@@ -151,6 +151,25 @@ def test_writing_changes_one_entry_and_loses_nothing_else(tmp_path, layout, clau
 
 
 @pytest.mark.parametrize(
+    ("device", "listed", "kinds", "symptoms"),
+    [
+        ("cuda", 'symptom = "IndexError"', ("exception", "crash"), ("IndexError", "crash")),
+        ("cuda", "", ("exception", "crash"), ()),
+        ("cpu", 'symptom = "IndexError"', ("crash",), ("crash",)),
+    ],
+)
+def test_only_an_entrys_own_device_replaces_its_kind(tmp_path, device, listed, kinds, symptoms):
+    path, key = tmp_path / "known.toml", ("a", "router.ties")
+    seen_on_a_cpu = f'kind = "exception"\ndevice = "cpu"\n{listed}\n'
+    path.write_text(f'format = 4\n[failures.a."router.ties"]\n{BODY}{seen_on_a_cpu}')
+    crash = {"kind": "crash", "case": CASE, "case_origin": "known"}
+    update_known(path, [Result(*key, "required", "", "violation", device, "", **crash)])
+
+    written = read_known(path)[key]
+    assert (written.kinds, written.symptoms, written.device) == (kinds, symptoms, "cpu")
+
+
+@pytest.mark.parametrize(
     "saved",
     [
         TEXT.encode(),
