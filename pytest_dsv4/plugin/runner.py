@@ -129,7 +129,7 @@ class Runner:
             return _excused(pinned, pinned.case, pinned.verdict)
         if pinned.verdict.outcome in ("violation", "error"):
             return pinned
-        if known.device in (None, scope.device) and not known.shipped_for:
+        if known.is_at_home(scope.device) and not known.shipped_for:
             ran = pinned.verdict.outcome != "not-run"
             result.stale = ran or bool(_refusal_to_replay(check.target, known.case))
             return self._search(check, scope) if ran else pinned

@@ -46,6 +46,9 @@ class Known:
     shipped_for: str | None = None
     """The release, if the package holds this entry. Nobody can edit it, so it is never stale."""
 
+    def is_at_home(self, device: Device) -> bool:
+        return self.device in (None, device)
+
     def excuses(self, verdict: Verdict) -> bool:
         """A hang or a crash has no symptom but its kind."""
         names = {verdict.symptom, verdict.kind}

@@ -56,19 +56,17 @@ def update_known(path: Path, results: Sequence[Result]) -> tuple[int, int]:
     return written, len(old.keys() - new.keys())
 
 
-def _is_at_home(entry: Known, result: Result) -> bool:
-    return entry.device in (None, result.device)
-
-
 def _settles(entry: Known, result: Result) -> bool:
     """Whether the run has found the symptom of an entry that has none."""
-    return _is_at_home(entry, result) and bool(result.entry_symptoms) and not entry.symptoms
+    return entry.is_at_home(result.device) and bool(result.entry_symptoms) and not entry.symptoms
 
 
 def _renewed(old: Known | None, result: Result, kind: Kind) -> Known:
     symptoms = (result.symptom or kind, *result.other_symptoms)
     # Another device can show the same fault in another way, so it only adds to an entry.
-    on_its_case = result.case_origin == "known" and old is not None and _is_at_home(old, result)
+    on_its_case = (
+        result.case_origin == "known" and old is not None and old.is_at_home(result.device)
+    )
     if old and not result.stale and (kind in old.kinds or not on_its_case):  # there is more to it
         listed = old.symptoms or result.entry_symptoms
         # Until its own case has failed, it is not known what an entry with none must list.
